@@ -1,0 +1,5 @@
+//! The keyless MCP server through which agents read and ask.
+
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

@@ -1,0 +1,22 @@
+//! The decisions of agentteams-runner. Every function here takes values, the time among them, and does no I/O.
+
+pub mod brief;
+pub mod command;
+pub mod edit;
+pub mod grant;
+pub mod json;
+pub mod limits;
+mod name;
+pub mod path;
+mod refusal;
+mod rules;
+pub mod scope;
+pub mod text;
+mod tool;
+
+pub use brief::Brief;
+pub use name::{Base, Hex, Sha256, Slug};
+pub use path::RelPath;
+pub use refusal::Refusal;
+pub use rules::{Policy, Site, Writable};
+pub use tool::Tool;
