@@ -1,0 +1,19 @@
+//! Times the release binaries from outside, each figure beside its baseline from the same run.
+//! `cargo bench -- NAME` runs only the groups whose name contains NAME.
+
+mod measure;
+#[allow(dead_code, unused_imports, reason = "the benchmark needs only part of what the tests share")]
+#[path = "../../tests/blackbox/support/mod.rs"]
+mod support;
+
+const GROUPS: &[(&str, fn())] = &[];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for (name, group) in GROUPS {
+        if wanted.is_empty() || wanted.iter().any(|part| name.contains(part)) {
+            println!("\n{name}");
+            group();
+        }
+    }
+}

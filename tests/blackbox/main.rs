@@ -1,0 +1,3 @@
+//! Tests of the real binaries from outside. They share no code with the product.
+
+mod support;

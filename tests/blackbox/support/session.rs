@@ -1,0 +1,58 @@
+//! Runs one test again in a process of its own, as an unprivileged user.
+
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use super::{assert_has, binary, run};
+
+const INSIDE: &str = "AGENTTEAMS_TEST_INSIDE";
+
+/// Says that the current test cannot run on this host. With `CI=true` that is a failure.
+pub fn skip(why: &str) {
+    let line = format!("SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default());
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{line}");
+    // Not `eprintln!`, whose output the test harness hides.
+    writeln!(std::io::stderr(), "{line}").unwrap();
+}
+
+/// Runs `test` as a throw-away user with a real `systemd --user`, bus and journal. Use [`super::World::in_session`].
+pub fn under_user_manager(test: impl FnOnce()) {
+    if std::env::var_os(INSIDE).is_some() {
+        return test();
+    }
+    again(&[concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tools/with-user-systemd")]);
+}
+
+/// Runs `test` without root's privileges.
+pub fn as_normal_user(test: impl FnOnce()) {
+    if !rustix::process::getuid().is_root() {
+        return test();
+    }
+    again(&["setpriv", "--reuid=50001", "--regid=50001", "--clear-groups"]);
+}
+
+fn again(wrapper: &[&str]) {
+    // The build directory may be closed to other users.
+    let bin = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir_in("/var/tmp").unwrap();
+    let share = |from: &Path, name: &str| {
+        let to = bin.path().join(name);
+        let copy = || run(Command::new("install").arg("-m755").args([from, &to]), b"").ok();
+        fs::hard_link(from, &to).unwrap_or_else(|_| drop(copy()));
+    };
+    share(&std::env::current_exe().unwrap(), "tests");
+    for name in ["agentteams-ctl", "agentteams-mcp", "agentteams-runner", "agentteams-sandbox"] {
+        share(&binary(name), name);
+    }
+    let mut command = Command::new(wrapper[0]);
+    command.args(&wrapper[1..]).arg(bin.path().join("tests"));
+    command.args(["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
+    let ran = run(command.env(INSIDE, "1").env("AGENTTEAMS_TEST_BIN", bin.path()).current_dir("/"), b"");
+    if ran.code == 125 {
+        return skip(ran.stderr.trim());
+    }
+    std::io::stderr().write_all(ran.stderr.as_bytes()).unwrap();
+    assert_has(ran.ok(), "1 passed");
+}
