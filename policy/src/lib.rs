@@ -13,6 +13,7 @@ mod rules;
 pub mod scope;
 pub mod text;
 mod tool;
+pub mod write_policy;
 
 pub use brief::Brief;
 pub use name::{Base, Hex, Sha256, Slug};
