@@ -1,6 +1,9 @@
 //! The command line of operators and orchestrators.
 
+mod audit;
 mod context;
+mod narrow;
+mod team;
 
 use std::process::ExitCode;
 
@@ -21,6 +24,10 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Put the project's agent files under the policy
+    Narrow(narrow::Args),
+    /// Check that no agent file but the orchestrator's declares a way to write
+    Audit(audit::Args),
     /// Print the JSON Schema of the brief
     Schema,
 }
@@ -31,6 +38,8 @@ type Outcome = anyhow::Result<ExitCode>;
 pub fn main() -> ExitCode {
     let Cli { context, command } = Cli::parse();
     let outcome = match command {
+        Command::Narrow(args) => narrow::run(args, &context),
+        Command::Audit(args) => audit::run(args, &context),
         Command::Schema => context::print_json(&policy::Brief::schema()),
     };
     outcome.unwrap_or_else(|error| {

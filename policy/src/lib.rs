@@ -11,6 +11,7 @@ pub mod path;
 mod refusal;
 mod rules;
 pub mod scope;
+pub mod team;
 pub mod text;
 mod tool;
 pub mod write_policy;
