@@ -36,7 +36,7 @@ pub enum Mount {
     Hidden,
     /// A read-only file with this text.
     Text(String),
-    /// A symbolic link with this target.
+    /// A symbolic link with this target, unless something is there already.
     Link(PathBuf),
     /// `null`, `zero`, `random` and the like, and private pseudo-terminals. `shm` is left to a mount of its own.
     Devices,
@@ -53,9 +53,11 @@ pub struct Upper {
 
 /// For a program that is not trusted with the host's resources. It also loses `fallocate`, which could fill a disk
 /// faster than anyone can watch, and core dumps.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub processes: u64,
+    /// The directory of a cgroup to run in.
+    pub cgroup: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,13 +1,46 @@
 //! Runs commands and gates in a sandbox, and says what a command changed.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+mod cgroup;
+mod dir;
+mod fill;
+mod harvest;
+mod hint;
+mod ignored;
+mod index;
+mod job;
+mod notable;
+mod plan;
+mod program;
+mod ready;
+mod supervise;
+mod survey;
+mod toolchains;
+mod view;
+mod watch;
+mod workspace;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use policy::brief::Gate;
 use policy::command::Allowed;
 use policy::{Base, Policy, Refusal, RelPath, Sha256, refuse};
+
+use self::dir::Dir;
+use self::job::Job;
+use self::ready::Yard;
+use self::survey::Survey;
+use self::workspace::{Workspace, layer_failure};
+
+/// Starts the names of this process's layers. Any other name is left over from an earlier one.
+static THIS_START: LazyLock<String> = LazyLock::new(|| wire::random::<4>().to_string());
+
+const IDLE_GATE_WORKSPACES: usize = 4;
 
 /// Where one project is.
 pub struct Host {
@@ -37,6 +70,10 @@ pub struct Cancel(Arc<AtomicBool>);
 impl Cancel {
     pub fn cancel(&self) {
         self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
     }
 }
 
@@ -81,40 +118,138 @@ pub struct Output {
     pub executable: bool,
 }
 
-/// The sandboxes of one project.
-pub struct Confiner;
+/// The sandboxes of one project. [`Self::gate`] and [`Self::command`] block; the rest return at once.
+pub struct Confiner {
+    project: Arc<Project>,
+    dispatches: Mutex<HashMap<String, Arc<Mutex<Option<Workspace>>>>>,
+    for_gates: Mutex<Vec<Workspace>>,
+}
+
+/// What the workspaces of a project share.
+struct Project {
+    host: Host,
+    survey: OnceLock<Mutex<Survey>>,
+    yard: Arc<Yard>,
+}
 
 impl Confiner {
-    pub fn new(_: Host) -> Self {
-        Self
+    pub fn new(host: Host) -> Self {
+        let project = Arc::new(Project { host, survey: OnceLock::new(), yard: Arc::default() });
+        if let Ok(layers) = Dir::open(&project.host.layers) {
+            let project = project.clone();
+            in_background(move || {
+                let names = layers.list("".as_ref()).into_iter().flatten().map(|(name, _)| name);
+                names
+                    .filter(|name| !name.to_string_lossy().starts_with(&*THIS_START))
+                    .for_each(|name| project.discard(&name));
+            });
+        }
+        Self { project, dispatches: Mutex::default(), for_gates: Mutex::default() }
     }
 
     /// Gets ready, in the background, for a first command or gate. Call it when an agent that has some is dispatched.
-    pub fn warm(&self, _: &Arc<Policy>) {}
+    pub fn warm(&self, policy: &Arc<Policy>) {
+        let (project, policy) = (self.project.clone(), policy.clone());
+        in_background(move || {
+            project.yard.base(policy.site());
+            project.yard.stock();
+            // A failure comes up again when it matters.
+            let _ = project.survey().refresh();
+        });
+    }
 
     /// Runs a gate on the candidate `content` for `path`.
-    pub fn gate(&self, _: &Policy, _: &Gate, _: &RelPath, _: &[u8], _: &Cancel) -> Result<Ended, Refusal> {
-        refuse!("this build cannot run gates")
+    pub fn gate(
+        &self,
+        policy: &Policy,
+        gate: &Gate,
+        path: &RelPath,
+        content: &[u8],
+        cancel: &Cancel,
+    ) -> Result<Ended, Refusal> {
+        let job = Job::gate(policy, gate, path, &self.project.host.path)?;
+        let idle = locked(&self.for_gates).pop();
+        let mut workspace = idle.map_or_else(|| Workspace::create(&self.project), Ok).map_err(layer_failure)?;
+        let ended = workspace.gate(&job, path, content, cancel).map_err(layer_failure)?;
+        let mut idle = locked(&self.for_gates);
+        if idle.len() < IDLE_GATE_WORKSPACES {
+            idle.push(workspace);
+        }
+        ended
     }
 
     /// Runs a command on the project with `view` laid over it. A dispatch runs one at a time.
     pub fn command(
         &self,
-        _: &Arc<Policy>,
-        _dispatch: &str,
-        _: &Allowed,
-        _stdin: Option<&[u8]>,
-        _view: &[Overlaid],
-        _: &Cancel,
+        policy: &Arc<Policy>,
+        dispatch: &str,
+        allowed: &Allowed,
+        stdin: Option<&[u8]>,
+        view: &[Overlaid],
+        cancel: &Cancel,
     ) -> Result<Ran, Refusal> {
-        refuse!("this build cannot run commands")
+        let job = Job::command(policy, allowed, stdin, &self.project.host.path)?;
+        let slot = locked(&self.dispatches).entry(dispatch.into()).or_default().clone();
+        let mut slot = locked(&slot);
+        let mut workspace = slot.take().map_or_else(|| Workspace::create(&self.project), Ok).map_err(layer_failure)?;
+        let ran = workspace.command(policy, allowed, &job, view, cancel).map_err(layer_failure)?;
+        *slot = Some(workspace);
+        ran
     }
 
-    /// For a dry run: checks what [`Self::command`] would before it starts.
-    pub fn check(&self, _: &Policy, _: &Allowed) -> Result<(), Refusal> {
-        refuse!("this build cannot run commands")
+    /// For a dry run: checks what [`Self::command`] would before it starts. What is missing from the project passes,
+    /// because a view may have it.
+    pub fn check(&self, policy: &Policy, allowed: &Allowed) -> Result<(), Refusal> {
+        let job = Job::command(policy, allowed, None, &self.project.host.path)?;
+        if job.cwd.exists() && !job.cwd.is_dir() {
+            refuse!("{} is not a directory; give a cwd that exists in the project", job.cwd.display());
+        }
+        Ok(())
     }
 
     /// Frees a dispatch's layers, caches and ready sandbox, in the background.
-    pub fn end(&self, _dispatch: &str) {}
+    pub fn end(&self, dispatch: &str) {
+        if let Some(slot) = locked(&self.dispatches).remove(dispatch) {
+            in_background(move || drop(slot));
+        }
+    }
+}
+
+impl Drop for Confiner {
+    fn drop(&mut self) {
+        let workspaces = (std::mem::take(&mut self.dispatches), std::mem::take(&mut self.for_gates));
+        let project = self.project.clone();
+        in_background(move || drop((workspaces, project)));
+    }
+}
+
+impl Project {
+    fn survey(&self) -> MutexGuard<'_, Survey> {
+        locked(self.survey.get_or_init(|| Survey::new(&self.host.root, self.host.git_dir.clone()).into()))
+    }
+
+    fn new_layer_path(&self) -> PathBuf {
+        self.host.layers.join(format!("{}-{}", *THIS_START, wire::random::<8>()))
+    }
+
+    fn discard(&self, name: &OsStr) {
+        if let Err(error) = Dir::open(&self.host.layers).and_then(|layers| layers.remove(name.as_ref())) {
+            tracing::warn!("cannot remove {}: {error}", self.host.layers.join(name).display());
+        }
+    }
+}
+
+/// If no thread can be started the work is dropped, which is all that it needs to be safe.
+fn in_background(work: impl FnOnce() + Send + 'static) {
+    let _ = std::thread::Builder::new().name("layers".into()).spawn(work);
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The keys at or below `top`. Paths sort by component, so they follow one another.
+fn below<'a, T>(map: &'a BTreeMap<PathBuf, T>, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    let from_top = map.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
+    from_top.map(|(path, _)| path).take_while(move |path| path.starts_with(top))
 }
