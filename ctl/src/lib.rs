@@ -2,6 +2,7 @@
 
 mod audit;
 mod context;
+mod hook;
 mod narrow;
 mod team;
 
@@ -28,6 +29,8 @@ enum Command {
     Narrow(narrow::Args),
     /// Check that no agent file but the orchestrator's declares a way to write
     Audit(audit::Args),
+    /// Answer a harness's PreToolUse event: the role gate, and a question before a harmful command
+    Hook(hook::Args),
     /// Print the JSON Schema of the brief
     Schema,
 }
@@ -40,6 +43,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Narrow(args) => narrow::run(args, &context),
         Command::Audit(args) => audit::run(args, &context),
+        Command::Hook(args) => hook::run(args, &context),
         Command::Schema => context::print_json(&policy::Brief::schema()),
     };
     outcome.unwrap_or_else(|error| {

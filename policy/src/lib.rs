@@ -4,6 +4,7 @@ pub mod brief;
 pub mod command;
 pub mod edit;
 pub mod grant;
+pub mod hook;
 pub mod json;
 pub mod limits;
 mod name;
