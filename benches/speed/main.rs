@@ -1,12 +1,13 @@
 //! Times the release binaries from outside, each figure beside its baseline from the same run.
 //! `cargo bench -- NAME` runs only the groups whose name contains NAME.
 
+mod audit;
 mod measure;
 #[allow(dead_code, unused_imports, reason = "the benchmark needs only part of what the tests share")]
 #[path = "../../tests/blackbox/support/mod.rs"]
 mod support;
 
-const GROUPS: &[(&str, fn())] = &[];
+const GROUPS: &[(&str, fn())] = &[("audit", audit::run)];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

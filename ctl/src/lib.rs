@@ -2,7 +2,9 @@
 
 mod audit;
 mod context;
+mod draft;
 mod hook;
+mod import;
 mod narrow;
 mod team;
 
@@ -31,6 +33,8 @@ enum Command {
     Audit(audit::Args),
     /// Answer a harness's PreToolUse event: the role gate, and a question before a harmful command
     Hook(hook::Args),
+    /// Convert agents from another framework, and put them under the policy
+    Import(import::Args),
     /// Print the JSON Schema of the brief
     Schema,
 }
@@ -44,6 +48,7 @@ pub fn main() -> ExitCode {
         Command::Narrow(args) => narrow::run(args, &context),
         Command::Audit(args) => audit::run(args, &context),
         Command::Hook(args) => hook::run(args, &context),
+        Command::Import(args) => import::run(args, &context),
         Command::Schema => context::print_json(&policy::Brief::schema()),
     };
     outcome.unwrap_or_else(|error| {

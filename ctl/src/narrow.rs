@@ -86,7 +86,11 @@ impl Plan {
         self.problems.push(Problem { file: file.into(), reason: format!("{reason:#}") });
     }
 
-    pub fn finding(&mut self, finding: Finding) {
+    pub fn has_problems(&self) -> bool {
+        !self.problems.is_empty()
+    }
+
+    fn finding(&mut self, finding: Finding) {
         self.problem(&finding.file, finding.fault.refusal());
     }
 
@@ -105,7 +109,8 @@ impl Plan {
             .collect();
         if !unknown.is_empty() {
             let names = text::shorten(&text::list(unknown), 400).into_owned();
-            self.notes.push(format!("To be dispatched, these need an entry in the brief's agent_policies: {names}."));
+            let folder = team.framework.agents_folder();
+            self.notes.push(format!("{folder}: not in the brief's agent_policies, so not dispatched: {names}."));
         }
         for finding in [team.unreadable.clone(), team.namesakes()].concat() {
             self.finding(finding);
@@ -162,11 +167,11 @@ impl Plan {
                 (files, true) => format!("Wrote {files}."),
                 (files, false) => format!("{files} would change. {to_apply}"),
             };
-            if !self.problems.is_empty() {
+            if self.has_problems() {
                 let _ = write!(words, " {} left for you, named above.", count(self.problems.len(), "problem"));
             }
             words
         })?;
-        Ok(ExitCode::from(u8::from(!self.problems.is_empty())))
+        Ok(ExitCode::from(u8::from(self.has_problems())))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod brief;
 pub mod command;
+pub mod draft;
 pub mod edit;
 pub mod grant;
 pub mod hook;

@@ -1,4 +1,7 @@
 //! Tests of the real binaries from outside. They share no code with the product.
 
+mod audit;
 mod hook;
+mod import;
+mod narrow;
 mod support;

@@ -58,7 +58,8 @@ fn repair(line: &str) -> String {
     };
     let enclosed = |open, close| value.starts_with(open) && value.ends_with(close);
     let is_list = || enclosed('[', ']') && yaml::parse(value).is_ok_and(|it| matches!(it.root.kind, Kind::List(_)));
-    let opens_block = matches!(value, "|" | "|-" | "|+" | ">" | ">-" | ">+" | "[");
+    let opens_block = matches!(value, "|" | "|-" | "|+" | ">" | ">-" | ">+" | "[")
+        || (key == "tools" && value.starts_with('[') && !value.contains(']'));
     let special =
         value.contains(['{', '}', '[', ']', '*', '&', '#', '!', '|', '>', '%', '@', '`']) || value.contains(": ");
     if special && !opens_block && !enclosed('"', '"') && !enclosed('\'', '\'') && !is_list() {

@@ -25,7 +25,7 @@ pub(super) fn read(path: &str, text: &str) -> Read {
         let message = "it has a Unicode line separator, at which Goose starts a new line and editors do not";
         return Err(Fault::new(line_at(text, at), message, "replace it with a line feed"));
     }
-    let recipe = Recipe(yaml::parse(text)?);
+    let recipe = Recipe(yaml::parse_loosely(text)?);
     let keys = recipe.keys();
     if !matches!(keys.kind, Kind::Map(_)) {
         return Err(Fault::new(keys.line, "it is not a recipe", "give it a title, a description and instructions"));

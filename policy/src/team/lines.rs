@@ -68,19 +68,21 @@ impl<'a> Edit<'a> {
 
     /// The lines of a YAML key with its value, without the comments and empty lines that follow.
     pub fn span(&self, entry: &Entry) -> Range<usize> {
-        self.block(entry.line, |rest| rest.starts_with([']', '}']) || rest.starts_with("- ") || rest == "-")
+        self.block(entry.line, entry.reaches, |rest| {
+            rest.starts_with([']', '}']) || rest.starts_with("- ") || rest == "-"
+        })
     }
 
     /// The lines of the item of a block list whose value starts on `line`.
     pub fn item_span(&self, line: usize) -> Range<usize> {
         let dash = (1..=line).rev().find(|&number| self.line(number).trim_start().starts_with('-'));
-        self.block(dash.unwrap_or(line), |_| false)
+        self.block(dash.unwrap_or(line), line, |_| false)
     }
 
-    /// `first` and what is indented below it, or `continues` it at the same depth.
-    fn block(&self, first: usize, continues: impl Fn(&str) -> bool) -> Range<usize> {
-        let (depth, mut end) = (indent_of(self.line(first)), first + 1);
-        for number in first + 1..=self.lines.len() {
+    /// The lines `first` to `last`, and those below that lie deeper than `first` or continue it at the same depth.
+    fn block(&self, first: usize, last: usize, continues: impl Fn(&str) -> bool) -> Range<usize> {
+        let (depth, mut end) = (indent_of(self.line(first)), last + 1);
+        for number in last + 1..=self.lines.len() {
             let (indent, rest) = (indent_of(self.line(number)), self.line(number).trim());
             if !rest.is_empty() && (indent > depth || (indent == depth && continues(rest))) {
                 end = number + 1;

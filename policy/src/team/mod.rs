@@ -3,8 +3,10 @@
 //! [`Team::new`] takes the files as values. [`Team::audit`] gives the `AR_WRITE_POLICY` findings, and
 //! [`Member::narrow`] the text that has none.
 
+mod ability;
 mod claude;
 mod codex;
+mod convert;
 mod framework;
 pub(crate) mod front;
 mod goose;
@@ -15,6 +17,8 @@ pub(crate) mod yaml;
 
 use std::collections::BTreeMap;
 
+pub use ability::Ability;
+pub use convert::{Converted, Source};
 use serde::Serialize;
 pub use server::Server;
 

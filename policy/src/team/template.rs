@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Fault;
 use super::lines::line_at;
 
+const BRACE: &str = "{{ '{' }}";
 const TAGS: [(&str, &str); 3] = [("{{", "}}"), ("{%", "%}"), ("{#", "#}")];
 const BLOCKS: [&str; 9] = ["if", "for", "block", "macro", "call", "filter", "with", "autoescape", "raw"];
 const IMPORTS: [&str; 4] = ["extends", "include", "import", "from"];
@@ -62,8 +63,12 @@ pub fn escaped(text: &str) -> String {
     let mut rest = text;
     while let Some(at) = rest.find('{') {
         let opens = rest[at + 1..].starts_with(['{', '%', '#']);
-        escaped.extend([&rest[..at], if opens { "{{ '{' }}" } else { "{" }]);
+        escaped.extend([&rest[..at], if opens { BRACE } else { "{" }]);
         rest = &rest[at + 1..];
     }
     escaped + rest
+}
+
+pub fn unescaped(template: &str) -> String {
+    template.replace(BRACE, "{")
 }

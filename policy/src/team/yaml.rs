@@ -1,12 +1,15 @@
 //! YAML as a tree that keeps what a plain loader drops: lines, repeated keys, and syntax that readers disagree on.
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use std::borrow::Cow;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 use serde_json::{Map, Value};
 
 use super::Fault;
-use super::lines::{indent_of, indented};
+use super::lines::{indent_of, indented, line_at};
 
 const DEPTH: usize = 64;
+const MOVES: usize = 64;
 
 #[derive(Debug)]
 pub struct Node {
@@ -27,6 +30,8 @@ pub struct Entry {
     pub key: String,
     pub line: usize,
     pub column: usize,
+    /// The value goes on at least to this line, however that is indented.
+    pub reaches: usize,
     pub value: Node,
 }
 
@@ -81,19 +86,60 @@ pub struct Document {
     pub oddities: Vec<Fault>,
 }
 
+/// Reads as Claude Code does, which lets a closing bracket stand further left than YAML allows.
 pub fn parse(text: &str) -> Result<Document, Fault> {
+    parse_with(text, |line| line.trim_start().starts_with([']', '}']))
+}
+
+/// Reads as Goose does, which ignores the indentation of every line inside brackets and quotes.
+pub fn parse_loosely(text: &str) -> Result<Document, Fault> {
+    parse_with(text, |_| true)
+}
+
+/// The parser is strict, so the lines that it finds too far left are moved if `may_move` says so. Inside brackets
+/// and quotes that changes no value.
+fn parse_with(text: &str, may_move: fn(&str) -> bool) -> Result<Document, Fault> {
     // Some readers end a line at these, and others do not.
     if let Some(at) = text.find(['\r', '\0']) {
-        return Err(invalid(super::lines::line_at(text, at), "it has a lone carriage return or a NUL"));
+        return Err(invalid(line_at(text, at), "it has a lone carriage return or a NUL"));
     }
-    let mut reader = Reader { parser: Parser::new_from_str(text), lines: text.lines().collect(), oddities: Vec::new() };
-    let root = reader.node(0)?.map_or(Node { line: 1, kind: Kind::Null }, |(root, _)| root);
-    match reader.node(0)? {
-        Some((second, _)) if !matches!(second.kind, Kind::Null) => {
-            Err(invalid(second.line, "a second document starts"))
+    let (mut text, mut moves) = (Cow::from(text), 0);
+    loop {
+        let error = match Reader::new(&text).document() {
+            Ok(document) => return Ok(document),
+            Err(error) => error,
+        };
+        let (line, column) = (error.marker().line(), error.marker().col());
+        let from_line = || text.split_inclusive('\n').skip(line.saturating_sub(1));
+        let too_far_left = match error.info() {
+            "invalid indentation" | "invalid indentation in flow construct" => line..line + 1,
+            "invalid indentation in quoted scalar" => {
+                line + 1..line + 1 + line_feeds_in_quotes(from_line().flat_map(str::chars).skip(column))
+            }
+            _ => 0..0,
+        };
+        moves += 1;
+        if moves > MOVES || too_far_left.is_empty() || !from_line().next().is_some_and(may_move) {
+            return Err(invalid(line, error.info()));
         }
-        _ => Ok(Document { root, oddities: reader.oddities }),
+        let moved = |(at, line)| if too_far_left.contains(&(at + 1)) { indented(line, 16) } else { line.into() };
+        text = text.split_inclusive('\n').enumerate().map(moved).collect::<String>().into();
     }
+}
+
+fn line_feeds_in_quotes(text: impl Iterator<Item = char>) -> usize {
+    let (mut text, mut count) = (text.peekable(), 0);
+    let quote = text.next();
+    while let Some(c) = text.next() {
+        match c {
+            '\n' => count += 1,
+            '\\' if quote == Some('"') => drop(text.next_if(|next| *next != '\n')),
+            '\'' if quote == Some(c) && text.next_if_eq(&c).is_some() => {}
+            _ if quote == Some(c) => break,
+            _ => {}
+        }
+    }
+    count
 }
 
 fn invalid(line: usize, cause: &str) -> Fault {
@@ -104,21 +150,42 @@ struct Reader<'a> {
     parser: Parser<'a, saphyr_parser::StrInput<'a>>,
     lines: Vec<&'a str>,
     oddities: Vec<Fault>,
+    /// The last line known to hold part of a scalar.
+    reached: usize,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { parser: Parser::new_from_str(text), lines: text.lines().collect(), oddities: Vec::new(), reached: 0 }
+    }
+
+    fn document(mut self) -> Result<Document, ScanError> {
+        let root = self.node(0)?.map_or(Node { line: 1, kind: Kind::Null }, |(root, _)| root);
+        if let Some((second, _)) = self.node(0)?.filter(|(second, _)| !matches!(second.kind, Kind::Null)) {
+            self.odd(second.line, "a second document");
+        }
+        Ok(Document { root, oddities: self.oddities })
+    }
+
     /// The next node and its column, or `None` at the end of a collection or of the text.
-    fn node(&mut self, depth: usize) -> Result<Option<(Node, usize)>, Fault> {
-        let (event, start) = loop {
-            match self.parser.next_event().transpose().map_err(|error| invalid(error.marker().line(), error.info()))? {
+    fn node(&mut self, depth: usize) -> Result<Option<(Node, usize)>, ScanError> {
+        let (event, span) = loop {
+            match self.parser.next_event().transpose()? {
                 Some((Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _)) => {}
-                Some((event, span)) => break (event, span.start),
+                Some((event, span)) => break (event, span),
                 None => return Ok(None),
             }
         };
-        let line = start.line();
+        let (start, line) = (span.start, span.start.line());
+        match &event {
+            Event::Scalar(_, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted, ..) => {
+                self.reached = span.end.line()
+            }
+            Event::Scalar(text, ScalarStyle::Plain, ..) if !matches!(&**text, "" | "~") => self.reached = line,
+            _ => {}
+        }
         if depth > DEPTH {
-            return Err(invalid(line, "it is nested too deeply"));
+            return Err(ScanError::new_str(start, "it is nested too deeply"));
         }
         if let Event::Scalar(_, _, anchor, tag) | Event::SequenceStart(anchor, tag) | Event::MappingStart(anchor, tag) =
             &event
@@ -143,7 +210,7 @@ impl Reader<'_> {
         Ok(Some((Node { line, kind }, start.col())))
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Fault> {
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, ScanError> {
         let mut entries = Vec::new();
         while let Some((Node { line, kind }, column)) = self.node(depth)? {
             let written = self.lines.get(line.wrapping_sub(1)).copied().unwrap_or_default();
@@ -165,7 +232,7 @@ impl Reader<'_> {
                 }
             };
             let Some((value, _)) = self.node(depth)? else { break };
-            entries.push(Entry { key, line, column, value });
+            entries.push(Entry { key, line, column, reaches: self.reached.max(line), value });
         }
         Ok(entries)
     }

@@ -107,3 +107,61 @@ pub fn apply(text: &str, slug: &str, manifest: &Manifest<'_>) -> Result<String, 
 pub fn reference_doc() -> &'static str {
     include_str!("reference.md")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn brief(mut keys: Value) -> Brief {
+        keys["write_policy"] = keys.get("write_policy").cloned().unwrap_or("orchestrator-only".into());
+        Brief::from_keys(keys).unwrap()
+    }
+
+    #[test]
+    fn the_policy_resolves_only_where_it_can_hold() {
+        let in_force = |keys, framework| resolve(&brief(keys), framework).map(|manifest| manifest.is_some()).ok();
+        assert_eq!(in_force(json!({"privilege_profile": "exclusive"}), "codex"), Some(true));
+        assert_eq!(in_force(json!({"write_policy": "default"}), "claude"), Some(false));
+        assert_eq!(in_force(json!({"write_policy_frameworks": ["goose"]}), "copilot"), Some(false));
+        assert_eq!(in_force(json!({"privilege_profile": "confined"}), "copilot"), None);
+        assert_eq!(in_force(json!({}), "claude"), None);
+    }
+
+    #[test]
+    fn a_canonical_file_keeps_one_tools_line() {
+        let narrowed = |keys: &str| narrow_tools(&format!("---\r\nname: a\r\n{keys}---\r\ntools: [x]")).ok();
+        let with = |tools: &str| Some(format!("---\r\nname: a\r\ntools: [{tools}]\r\n---\r\ntools: [x]"));
+        assert_eq!(narrowed("tools: ['edit', 'todo']\r\nallowed-tools: Bash\r\n"), with("'read', 'todo'"));
+        assert_eq!((narrowed(""), narrowed("tools: []\r\n")), (with("'read', 'search'"), with("'read', 'search'")));
+        for keys in [
+            "tools: Read\n",
+            "tools:\n- read\n",
+            "tools: [a,\n b]\n",
+            "tools: []\ntools: []\n",
+            "allowed-tools:\n- a\n",
+        ] {
+            assert_eq!(narrowed(keys), None, "{keys}");
+        }
+    }
+
+    #[test]
+    fn a_body_has_exactly_the_section_of_its_role() {
+        let brief = brief(json!({"mcp_grants": {"coder": {"tools": ["write_file"]}}}));
+        let manifest = Manifest { brief: &brief, framework: Framework::Claude };
+        let ensure = |body: &str, slug, writer| ensure_section(body, slug, &manifest, writer);
+        let roles = ["orchestrator", "coder", "bridge-orchestrator"];
+        for slug in roles {
+            let body = ensure("Work.", slug, None).unwrap();
+            assert!(body.starts_with("Work.\n\n## Write Policy: ") && !body.contains("<!--"));
+            for other in roles {
+                assert_eq!(ensure(&body, other, None).ok(), (other == slug).then(|| body.clone()));
+            }
+            assert!(ensure(&body.repeat(2), slug, None).is_err());
+        }
+        assert_eq!(ensure("", "lead", Some(true)).unwrap(), orchestrator_instructions());
+        let off = self::brief(json!({"write_policy": "default"}));
+        assert_eq!(apply("text", "coder", &Manifest { brief: &off, ..manifest }).unwrap(), "text");
+    }
+}
