@@ -19,7 +19,7 @@ use wire::{Enrolment, Places};
 use crate::context::Context;
 use crate::{Outcome, say, team};
 
-/// Both harnesses take this status, with words on standard error, as a block.
+/// Every harness takes this status, with words on standard error, as a block.
 const BLOCK: u8 = 2;
 /// The parser gets this long, and this much more for each byte. Ordinary commands need a thousandth of it.
 const PARSE_TIME: Duration = Duration::from_secs(1);
@@ -48,6 +48,7 @@ enum ProfileName {
 enum HarnessName {
     Claude,
     Codex,
+    Goose,
 }
 
 /// The command line and where to look for the project, most telling first.
@@ -89,6 +90,7 @@ impl Hook {
             return Ok(());
         }
         let harness = match (self.args.harness, &event.turn_id) {
+            (Some(HarnessName::Goose), _) => return answer_goose(event),
             (Some(HarnessName::Codex), _) | (None, Some(_)) => Harness::Codex,
             _ => Harness::Claude,
         };
@@ -175,8 +177,22 @@ fn judge(command: Cow<str>) -> Result<Option<Concern>> {
     Ok(verdict.recv_timeout(limit).unwrap_or(Some(Concern::TOO_DEEP)))
 }
 
+/// Goose names no role, since each agent is a process of its own, and it cannot ask.
+fn answer_goose(event: &Event) -> Result<()> {
+    let reason = match event.command()?.map(judge).transpose()?.flatten() {
+        Some(concern) => format!("{concern}; ask the operator to run it"),
+        None if event.delegates() => "a delegate inherits your tools; start the agent with `goose run --recipe`".into(),
+        None => return Ok(()),
+    };
+    Ok(say!("{}", json!({"decision": "block", "reason": signed(&reason)}))?)
+}
+
+fn signed(reason: &str) -> String {
+    format!("agentteams: {}", text::visible(&text::shorten(reason, 1000)))
+}
+
 fn reply(decision: &str, reason: &str) -> Result<()> {
-    let reason = format!("agentteams: {}", text::visible(&text::shorten(reason, 1000)));
+    let reason = signed(reason);
     let output =
         json!({"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason});
     Ok(say!("{}", json!({"hookSpecificOutput": output}))?)

@@ -8,14 +8,14 @@ use crate::team::slug_of;
 use crate::write_policy::{ORCHESTRATOR_SLUGS, READ_ONLY_TOKENS};
 use crate::{Brief, Refusal, Tool, refuse, text};
 
-/// A harness that has hooks.
+/// A harness whose hook events name the role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Harness {
     Claude,
     Codex,
 }
 
-/// The other one writes only on Goose, which has no hooks.
+/// The other one writes only on Goose, whose events name no role.
 const ORCHESTRATOR: &str = ORCHESTRATOR_SLUGS[0];
 
 /// The harnesses' own tools that only read, keep a to-do list or hand back an answer, beside [`READ_ONLY_TOKENS`].
@@ -62,6 +62,11 @@ impl Event {
 
     fn dispatches(&self) -> bool {
         matches!(self.tool_name.as_str(), "Agent" | "Task") || self.tool_name.ends_with("spawn_agent")
+    }
+
+    /// Whether this is Goose's call for a subagent.
+    pub fn delegates(&self) -> bool {
+        self.tool_name.rsplit("__").next() == Some("delegate")
     }
 
     fn only_reads(&self) -> bool {
