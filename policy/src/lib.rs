@@ -18,6 +18,7 @@ pub mod scope;
 pub mod team;
 pub mod text;
 mod tool;
+pub mod wiring;
 pub mod write_policy;
 
 pub use brief::Brief;

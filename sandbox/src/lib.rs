@@ -12,6 +12,7 @@ mod problem;
 mod root;
 mod spec;
 mod sys;
+mod wrapper;
 
 pub use handle::{Sandbox, interact};
 pub use launcher::main;
