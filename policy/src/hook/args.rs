@@ -1,16 +1,14 @@
 //! A command's options and operands, and the patterns with which the tables describe them.
 
-/// Whether `word` fits one of the choices in `a|b|c`. A choice may have one `*`, or one at each end. Ignores case.
+/// Whether `word` fits one of the choices in `a|b|c`. A `*` at either end of one stands for any text.
+/// Case matters only between two stars.
 pub(super) fn fits(choices: &str, word: &str) -> bool {
-    let same = |part: Option<&str>, wanted: &str| part.is_some_and(|part| part.eq_ignore_ascii_case(wanted));
-    choices.split('|').any(|choice| match choice.split_once('*') {
-        None => same(Some(word), choice),
-        Some(("", middle)) if middle.ends_with('*') => word.contains(&middle[..middle.len() - 1]),
-        Some((start, end)) => {
-            word.len() >= start.len() + end.len()
-                && same(word.get(..start.len()), start)
-                && same(word.get(word.len() - end.len()..), end)
-        }
+    let word = word.as_bytes();
+    choices.as_bytes().split(|byte| *byte == b'|').any(|choice| match choice {
+        [b'*', middle @ .., b'*'] => memchr::memmem::find(word, middle).is_some(),
+        [b'*', end @ ..] => word.len().checked_sub(end.len()).is_some_and(|at| word[at..].eq_ignore_ascii_case(end)),
+        [start @ .., b'*'] => word.get(..start.len()).is_some_and(|part| part.eq_ignore_ascii_case(start)),
+        _ => word.eq_ignore_ascii_case(choice),
     })
 }
 
@@ -54,7 +52,8 @@ impl<'a> Args<'a> {
                 self.separated = !rest.is_empty();
                 continue;
             }
-            if !body.starts_with('-') && !(name.len() > 1 && takes_value(name)) {
+            let is_one_option = body.starts_with('-') || (name.len() > 1 && takes_value(name));
+            if !is_one_option {
                 for (at, letter) in name.match_indices(|_| true) {
                     if takes_value(letter) {
                         (name, attached) = (letter, Some(&body[at + letter.len()..]).filter(|it| !it.is_empty()));

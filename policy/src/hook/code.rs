@@ -1,5 +1,7 @@
 //! Looks into the other languages on a command line: inline programs, SQL and API requests.
 
+use std::collections::BTreeMap;
+
 use super::args::{Args, fits};
 use super::programs::{RUNS_UNSEEN, UNSEEN};
 use super::shell::Shell;
@@ -33,11 +35,11 @@ const LANGUAGES: [Language; 9] = [
 
 // Names are matched with the dots before them, so `os.remove` is a deletion and `items.remove` is not.
 const DELETES: &str = "unlink|*.unlink|*unlinkSync|rmdir|*.rmdir|*rmdirSync|*rmSync|*rmtree|*removedirs|*remove_tree|\
-    os.remove|__import__.remove|os.truncate|fs.truncate*|*.truncateSync|rm|*.rm|*.rm_r|*.rm_rf|*.rm_f|FileUtils.remove*|\
+    os.remove|os.truncate|fs.truncate*|*.truncateSync|rm|*.rm|*.rm_r|*.rm_rf|*.rm_f|FileUtils.remove*|\
     File.delete|Dir.delete|Deno.remove*|fs.remove|fse.remove|*.removeSync|*.emptyDirSync|rimraf*|file.remove|Remove-Item";
 const DROPS: &str = "*.dropDatabase|db.drop|*.deleteMany|*.deleteOne|*.delete_many|*.drop_all|*.flushall|*.flushdb";
 const SPAWNS: &str = "system|*.system|exec|*.exec|*execSync|*execFile|*execFileSync|spawn|*.spawn|*spawnSync|*popen|\
-    subprocess.*|sp.run|run|check_call|check_output|os.execv*|shell_exec|passthru|os.execute|Deno.Command";
+    subprocess.*|sp.run|run|*.call|*check_call|*check_output|os.execv*|shell_exec|passthru|os.execute|Deno.Command";
 const QUERIES: &str = "*.execute|*.executescript|*.exec_driver_sql|*.query|db.exec|db.run";
 const MERGE_MUTATIONS: [&str; 4] =
     ["mergePullRequest", "enablePullRequestAutoMerge", "enqueuePullRequest", "pulls.merge("];
@@ -67,6 +69,8 @@ fn tokens<'a>(mut code: &'a str, comment: &'a str) -> impl Iterator<Item = Token
         let first = code.chars().next()?;
         let (token, length) = if code.starts_with(comment) {
             (Token::Mark(' '), code.find('\n').unwrap_or(code.len()))
+        } else if comment != "#" && code.starts_with("/*") {
+            (Token::Mark(' '), code.find("*/").map_or(code.len(), |at| at + 2))
         } else if code.starts_with("Remove-Item") {
             (Token::Name("Remove-Item"), "Remove-Item".len())
         } else if in_name(first) {
@@ -96,9 +100,9 @@ fn strings<'a>(tokens: &[Token<'a>]) -> (Vec<&'a str>, usize) {
     let (mut found, mut depth) = (Vec::new(), 0);
     for (at, token) in tokens.iter().enumerate() {
         match token {
-            Token::Mark('(') => depth += 1,
-            Token::Mark(')') if depth > 1 => depth -= 1,
-            Token::Mark(')') => return (found, at),
+            Token::Mark('(' | '[') => depth += 1,
+            Token::Mark(')' | ']') if depth > 1 => depth -= 1,
+            Token::Mark(')' | ']') => return (found, at),
             Token::Mark(';' | '\n') if depth == 0 => return (found, at),
             Token::Text(_, text) => found.push(*text),
             _ => {}
@@ -116,7 +120,7 @@ impl Shell {
         let inline: Vec<_> = args.values(language.inline).collect();
         let code = match args.operands[..] {
             _ if !inline.is_empty() => inline.join("\n"),
-            _ if args.has("-m") => return Ok(()),
+            _ if args.has("-m|-f|--version") => return Ok(()),
             ["eval", code, ..] => code.to_owned(),
             [code, ..] if fits(AWK, program) => code.to_owned(),
             ["run", path, ..] | [path, ..] if !program.starts_with("mongo") => self.file(path, input).to_owned(),
@@ -124,6 +128,10 @@ impl Shell {
         };
         if code.trim_start().starts_with(UNSEEN) {
             return Err(RUNS_UNSEEN);
+        }
+        // Perl as a stream editor: the pattern and its replacement are text.
+        if program == "perl" && fits("s/*|s#*|s{*|s!*", &code.replacen('|', "/", 1)) {
+            return Ok(());
         }
         check_request(&code)?;
         self.inline(program, &code, &tokens(&code, language.comment).collect::<Vec<_>>())
@@ -134,6 +142,7 @@ impl Shell {
         let imports_remove = code.contains("from os import") || code.contains("__import__");
         // The end of the last call whose strings were taken, so that none is read twice.
         let mut read_to = 0;
+        let mut variables = BTreeMap::new();
         for (at, token) in tokens.iter().enumerate() {
             let (before, after) = (at.checked_sub(1).map(|before| tokens[before]), &tokens[at + 1..]);
             let name = match *token {
@@ -141,8 +150,14 @@ impl Shell {
                     self.script_if_it_parses(script)?;
                     continue;
                 }
+                Token::Name(name) if after.first() == Some(&Token::Mark('=')) => {
+                    variables.insert(name, &after[1..]);
+                    continue;
+                }
                 // A name in `s/unlink/x/` or after `def` is no call.
                 _ if matches!(before, Some(Token::Mark('/' | '$') | Token::Name("def" | "function"))) => continue,
+                // `map(os.remove, paths)` deletes too.
+                Token::Name(name) if name.contains('.') && fits(DELETES, name) => name,
                 Token::Name(name) if bare_calls || after.first() == Some(&Token::Mark('(')) => name,
                 _ => continue,
             };
@@ -154,8 +169,13 @@ impl Shell {
             }
             let (spawns, queries) = (fits(SPAWNS, name), fits(QUERIES, name));
             if at >= read_to && (spawns || queries) {
-                let (texts, length) = strings(after);
+                let (mut texts, length) = strings(after);
                 read_to = at + length;
+                if let [Token::Mark('('), Token::Name(first), ..] = after
+                    && let Some(value) = variables.remove(first)
+                {
+                    texts = strings(value).0;
+                }
                 match texts[..] {
                     _ if queries => texts.into_iter().take(1).try_for_each(check_sql)?,
                     [script, ..] if script.contains(' ') => drop(self.script_if_it_parses(script)?),
@@ -174,7 +194,9 @@ pub(super) fn check_sql(text: &str) -> Result<(), Concern> {
         [Token::Name(verb), Token::Name(next), ..] if fits("DELETE", verb) && fits("FROM", next) => true,
         [Token::Name(verb), Token::Name(_), Token::Name(next), ..] if fits("DELETE", verb) => fits("FROM", next),
         // `GRANT DROP ON` and `DROP NOT NULL` lose no data.
-        [Token::Name(verb), Token::Name(next), ..] => fits("DROP|TRUNCATE", verb) && !fits("ON|NOT|DEFAULT|FROM", next),
+        [Token::Name(verb), Token::Name(next), ..] => {
+            fits("DROP|TRUNCATE", verb) && !fits("ON|NOT|DEFAULT|FROM|AS", next)
+        }
         [Token::Name(verb), Token::Text(..) | Token::Mark('$'), ..] => fits("TRUNCATE", verb),
         _ => false,
     };

@@ -6,6 +6,7 @@ mod programs;
 mod role;
 mod rules;
 mod shell;
+mod syntax;
 mod word;
 mod wrappers;
 
@@ -17,7 +18,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::role::{Harness, gate, needs_policy};
-pub use self::shell::{is_shallow, judge};
+pub use self::shell::judge;
+pub use self::syntax::is_shallow;
 use crate::{Refusal, refuse, text};
 
 /// A tool call, as the harness describes it.

@@ -40,7 +40,7 @@ impl Shell {
             return Err(Concern::new(Class::Host, "runs with another user's rights"));
         }
         if is("which|type") || (program == "command" && Args::leading(words, "").0.has("-v|-V")) {
-            return Ok(words.last().cloned().unwrap_or_default());
+            return Ok(words.last().map(|name| format!("{name}\n")).unwrap_or_default());
         }
         if is(SHELLS) {
             return self.shell(words, input);
@@ -57,8 +57,9 @@ impl Shell {
         }
         let is_api = is("gh|glab|hub") && words.iter().take(5).any(|word| word == "api");
         if is_api || is(DOWNLOADERS) {
-            self.given(words, input).try_for_each(code::check_request)?;
-        } else if !is(TEXT_TOOLS) {
+            return self.request(program, words, input);
+        }
+        if !is(TEXT_TOOLS) {
             words.iter().filter(|word| word.starts_with("http")).try_for_each(|url| code::check_request(url))?;
         }
         if is(DATABASE_CLIENTS) {
@@ -70,12 +71,26 @@ impl Shell {
             _ if path.contains('/') && self.file(path, "").starts_with("#!") => self.executable(path)?,
             _ => self.interpreter(program, words, input)?,
         }
-        Ok(if is_api || is(DOWNLOADERS) { format!("{UNSEEN}\n") } else { self.printed(program, words, input) })
+        Ok(self.printed(program, words, input))
+    }
+
+    fn request(&mut self, program: &str, words: &[String], input: &str) -> Printed {
+        let is_comment = |text: &&str| text.starts_with("body=");
+        self.given(words, input).filter(|text| !is_comment(text)).try_for_each(code::check_request)?;
+        let output = if program == "curl" { "-o|--output" } else { "-O|--output-document" };
+        let args = Args::new(words, output);
+        let remote_names = args.operands.iter().filter_map(|url| Some(url.rsplit_once('/')?.1));
+        let keeps_name = if program == "curl" { args.has("-O|--remote-name") } else { !args.has(output) };
+        for path in args.values(output).chain(remote_names.filter(|_| keeps_name)) {
+            self.write(path, UNSEEN);
+        }
+        Ok(format!("{UNSEEN}\n"))
     }
 
     /// The texts that a client is given: its arguments, the known files that they name, and its input.
     fn given<'a>(&'a self, words: &'a [String], input: &'a str) -> impl Iterator<Item = &'a str> {
         let value = |word: &'a String| match word.strip_prefix("--") {
+            Some(comment) if comment.starts_with(' ') => word,
             Some(option) => option.split_once('=').map_or("", |(_, value)| value),
             None if word.starts_with('-') => word.get(2..).unwrap_or_default(),
             None => word,
@@ -138,7 +153,7 @@ impl Shell {
             },
             "tee" => {
                 for path in Args::new(words, "").operands {
-                    self.write(path, &input.replace(UNSEEN, ""));
+                    self.write(path, input);
                 }
                 input.to_owned()
             }

@@ -141,7 +141,8 @@ fn server_call(event: &Event, harness: Harness, brief: &Brief, name: &str) -> Re
     if !claim_holds {
         refuse!("the caller is {role}, so the call's `agent` argument must be {role:?}");
     }
-    if !(reads && shared) && !brief.tools(role).contains(&tool) {
+    let granted = (reads && shared) || brief.tools(role).contains(&tool);
+    if !granted {
         refuse!("the brief's mcp_grants do not give {tool} to {role}; return a proposal to the orchestrator");
     }
     Ok(())

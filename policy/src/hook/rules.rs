@@ -4,7 +4,7 @@
 //!
 //! | Term | Holds if |
 //! |---|---|
-//! | `drop\|clear` | the next operand is one of these; `*` stands for any text |
+//! | `drop\|clear` | the next operand is one of these; a `*` at either end stands for any text |
 //! | `~delete` | any later operand is |
 //! | `-f\|--force` | one of these options is given, anywhere, also in a cluster such as `-fd` |
 //! | `-X=DELETE` | the option is given with this value |
@@ -30,6 +30,7 @@ const RULES: &[(Class, &str, &[Rule])] = &[
     (Files, "deletes files", &[
         ("rm|unlink|rmdir|shred|srm|rimraf|del-cli", ALWAYS),
         ("rsync", &["--delete|--delete-before|--delete-during|--delete-delay|--delete-after|--delete-excluded|--remove-source-files !-n"]),
+        ("yarn|pnpm", &["rimraf"]),
         ("git", &["rm -f|--force !--cached !-n"]),
     ]),
     (Files, "overwrites data in place", &[
@@ -46,7 +47,7 @@ const RULES: &[(Class, &str, &[Rule])] = &[
         "checkout -f|--force|-p|--patch|--ours|--theirs|--pathspec-from-file",
         "checkout * * !-b|-B|--orphan",
         // One operand is a branch, unless no branch could or would have its name.
-        "checkout .*|*/|/*|:/*|*.c|*.cpp|*.css|*.go|*.h|*.html|*.java|*.js|*.json|*.jsx|*.lock|*.md|*.php|*.py|*.rb|*.rs|*.sh|*.toml|*.ts|*.tsx|*.txt|*.xml|*.yaml|*.yml !-b|-B|--orphan|-t|--track",
+        "checkout .*|*/|/*|:/*|*Makefile|*Dockerfile|*.c|*.cpp|*.css|*.go|*.h|*.html|*.java|*.js|*.json|*.jsx|*.lock|*.md|*.php|*.py|*.rb|*.rs|*.sh|*.toml|*.ts|*.tsx|*.txt|*.xml|*.yaml|*.yml !-b|-B|--orphan|-t|--track",
         "switch -f|--force|--discard-changes",
         "checkout-index -f|--force",
         "read-tree --reset -u",
@@ -57,6 +58,7 @@ const RULES: &[(Class, &str, &[Rule])] = &[
         ("git", &[
             "branch -d|-D|--delete",
             "tag|update-ref|symbolic-ref|replace -d|--delete",
+            "update-ref --stdin",
             "worktree remove",
         ]),
         ("gh", &["pr close -d|--delete-branch"]),
@@ -70,10 +72,10 @@ const RULES: &[(Class, &str, &[Rule])] = &[
         "push ~+*|:* !-n",
     ])]),
     (Git, "sets a hook path, alias or remote", &[("git", &[
-        "config core.hooksPath|alias.*|remote.*url|remote.*.mirror|remote.*.push|url.*insteadOf * !--get|--get-all|--get-regexp",
-        "config * core.hooksPath|alias.*|remote.*url|remote.*.mirror|remote.*.push|url.*insteadOf *",
-        "config unset core.hooksPath|remote.*url",
-        "config core.hooksPath|remote.*url --unset|--unset-all",
+        "config core.hooksPath|alias.*|*.url|*.pushurl|*.mirror|*.push|*insteadOf * !--get|--get-all|--get-regexp",
+        "config * core.hooksPath|alias.*|*.url|*.pushurl|*.mirror|*.push|*insteadOf *",
+        "config unset core.hooksPath|remote.*",
+        "config core.hooksPath|remote.* --unset|--unset-all",
         "-c|--config-env|--config=core.hooksPath=*|alias.*|remote.*",
         "remote add|set-url|rename|remove|rm",
     ])]),
@@ -91,7 +93,7 @@ const RULES: &[(Class, &str, &[Rule])] = &[
     (Services, "deletes on a remote service", &[
         ("gh|glab", &[
             "api -X|--method=DELETE",
-            "!search|alias|extension|ext|help delete|delete-*|*-delete",
+            "!search|help delete|delete-*|*-delete",
             "secret|variable remove",
             "repo deploy-key|autolink delete",
         ]),
@@ -105,14 +107,14 @@ const RULES: &[(Class, &str, &[Rule])] = &[
         ("kind|minikube|k3d|eksctl|argocd|flux|kops|skaffold|velero", &["~delete|uninstall"]),
     ]),
     (Services, "destroys infrastructure", &[
-        ("terraform|tofu|terragrunt", &["~destroy", "~apply -destroy", "state rm", "workspace delete"]),
+        ("terraform|tofu|terragrunt", &["destroy", "run|run-all ~destroy", "~apply -destroy", "state rm", "workspace delete"]),
         ("pulumi", &["destroy|down", "stack rm", "state delete"]),
         ("cdk|cdktf|vagrant|sam|serverless|sls|sst", &["destroy|delete|remove"]),
     ]),
     (Services, "deletes containers, images or volumes", &[
         (DOCKER, &[
             "rm|rmi",
-            "container|image|volume|network|system|builder|buildx|compose|service|stack|secret|config|node|pod|machine rm|remove|prune|reset",
+            "container|image|volume|network|system|builder|buildx|compose|service|stack|secret|config|context|node|pod|machine rm|remove|prune|reset",
             "compose down -v|--volumes|--rmi",
         ]),
         ("docker-compose|podman-compose", &["rm", "down -v|--volumes|--rmi"]),
@@ -147,7 +149,7 @@ const VALUED: [(&str, &str); 13] = [
     ("gh|glab|hub", "-R|--repo|--hostname|-X|--method|-f|-F|--field|--raw-field|-H|--header|--input|-q|--jq|-t|--template|-b|--body|--title|-c|--comment"),
     ("curl", "-X|--request|-H|--header|-d|--data|-u|--user|-o|--output|-A|-w|-e|-b|-c|-F|-T|-m"),
     ("wget", "--method|--header|-O"),
-    (KUBECTL, "-n|--namespace|--context|--kubeconfig|--cluster|--user|--as|-s|--server|--token|-v|-l|--selector|-f|-o|--request-timeout"),
+    (KUBECTL, "-n|--namespace|--context|--kubeconfig|--cluster|--user|--as|-s|--server|--token|-v|-l|--selector|-f|-o|--request-timeout|--cache-dir|--as-group|--certificate-authority|--client-key|--client-certificate"),
     ("helm|helmfile", "-n|--namespace|--kube-context|--kubeconfig|-e|--environment|-f|--file"),
     ("docker|podman|nerdctl|docker-compose|podman-compose", "-H|--host|-c|--context|--config|-l|--log-level|-f|--file|-p|--project-name|--project-directory|--env-file|--profile"),
     ("aws", "--profile|--region|--endpoint-url|--output|--query|--ca-bundle|--color|--cli-read-timeout|--cli-connect-timeout"),

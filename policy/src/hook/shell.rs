@@ -9,14 +9,10 @@ use brush_parser::ast::{
     AssignmentName, AssignmentValue, Command, CommandPrefixOrSuffixItem as Item, CompoundCommand, CompoundList,
     ExtendedTestExpr, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect, RedirectList, SimpleCommand,
 };
-use brush_parser::{ParserOptions, Token};
 
+use super::syntax::{DEPTH, parse};
 use super::{Class, Concern};
 
-/// How far shells, wrappers, substitutions and brackets may nest.
-pub(super) const DEPTH: usize = 16;
-/// Prose and inline code can hold unmatched brackets, so the bound on the raw text is loose.
-const RAW_DEPTH: usize = 1000;
 /// A longer value is not remembered, which keeps `a=$a$a; a=$a$a; …` small.
 const VALUE_BYTES: usize = 4096;
 const DISKS: [&str; 7] = ["/dev/sd", "/dev/hd", "/dev/vd", "/dev/xvd", "/dev/nvme", "/dev/mmcblk", "/dev/mapper/"];
@@ -42,54 +38,9 @@ struct Streams {
 /// The first reason to ask before running `command`.
 ///
 /// The parser recurses and backtracks. The usual deep shapes are turned away before it sees them, but unless the
-/// command [`is_shallow`], give this a large stack and a time limit.
+/// command [`is_shallow`](super::is_shallow), give this a large stack and a time limit.
 pub fn judge(command: &str) -> Option<Concern> {
-    if nesting(command.bytes(), |byte| b"({".contains(byte), |byte| b")}".contains(byte)) > RAW_DEPTH {
-        return Some(Concern::TOO_DEEP);
-    }
     Shell::default().script(command, "").err()
-}
-
-/// Whether the command is too short and flat to strain the parser.
-pub fn is_shallow(command: &str) -> bool {
-    let openings = command.bytes().filter(|byte| b"({[)".contains(byte)).count();
-    command.len() <= 1024 && openings <= 6 && !command.contains("<<") && !command.contains("eval")
-}
-
-/// The greatest number of openings that are not yet closed.
-pub(super) fn nesting<T>(items: impl Iterator<Item = T>, opens: fn(&T) -> bool, closes: fn(&T) -> bool) -> usize {
-    let depths = items.scan(0, |depth: &mut usize, item| {
-        *depth = (*depth + usize::from(opens(&item))).saturating_sub(closes(&item).into());
-        Some(*depth)
-    });
-    depths.max().unwrap_or(0)
-}
-
-fn parse(text: &str) -> Result<Vec<CompoundList>, Concern> {
-    let options = ParserOptions::default();
-    let read = brush_parser::uncached_tokenize_str(text, &options.tokenizer_options()).or(Err(Concern::UNPARSED))?;
-    // The grammar lacks `select`, which has the shape of `for`, and reads the middle of `for ((;;))` as one operator.
-    let mut tokens: Vec<Token> = Vec::with_capacity(read.len());
-    let mut in_header = false;
-    for token in read {
-        let last = tokens.last();
-        in_header = (in_header && token.to_str() != "do")
-            || (token.to_str() == "(" && last.is_some_and(|last| last.to_str() == "for"));
-        match token {
-            Token::Word(word, at) if word == "select" && !matches!(last, Some(Token::Word(..))) => {
-                tokens.push(Token::Word("for".into(), at));
-            }
-            Token::Operator(both, at) if in_header && both == ";;" => {
-                tokens.extend([at.clone(), at].map(|at| Token::Operator(";".into(), at)));
-            }
-            token => tokens.push(token),
-        }
-    }
-    let words = tokens.iter().map(Token::to_str);
-    if nesting(words, |word| matches!(*word, "(" | "case"), |word| matches!(*word, ")" | "esac")) > DEPTH {
-        return Err(Concern::TOO_DEEP);
-    }
-    Ok(brush_parser::parse_tokens(&tokens, &options).or(Err(Concern::UNPARSED))?.complete_commands)
 }
 
 impl Shell {
@@ -163,8 +114,7 @@ impl Shell {
             }
         };
         let Some(file) = streams.file else { return Ok(printed) };
-        // Saving a download, so that it can be read before it runs, is the careful way.
-        self.write(&file, &printed.replace(super::programs::UNSEEN, ""));
+        self.write(&file, &printed);
         Ok(String::new())
     }
 

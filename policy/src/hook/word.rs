@@ -6,7 +6,8 @@ use brush_parser::ParserOptions;
 use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 
 use super::Concern;
-use super::shell::{DEPTH, Printed, Shell, nesting};
+use super::shell::{Printed, Shell};
+use super::syntax::{DEPTH, nesting};
 
 /// Stands for the output of a command that is not known.
 const UNKNOWN: &str = "$_";

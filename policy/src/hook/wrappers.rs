@@ -46,7 +46,7 @@ const PACKAGES: &str = "-p|--package|--with|--from|--python|--project|--director
 
 #[rustfmt::skip]
 const WRAPPERS: &[Wrapper] = &[
-    row("command|builtin|nohup|setsid|busybox|toybox|unbuffer|chronic|noglob|caffeinate|shx|rtk|winpty", Form::Argv(0), "", ""),
+    row("command|builtin|nohup|setsid|busybox|toybox|unbuffer|chronic|noglob|caffeinate|shx|rtk|microk8s|k3s", Form::Argv(0), "", ""),
     row("env|cross-env", Form::Argv(0), "-u|--unset|-C|--chdir|-S|--split-string", "-S|--split-string"),
     row("exec", Form::Argv(0), "-a", ""),
     row("time", Form::Argv(0), "-f|--format|-o|--output", ""),
@@ -64,6 +64,9 @@ const WRAPPERS: &[Wrapper] = &[
     row("sshpass", Form::Argv(0), "-p|-f", ""),
     row("trap", Form::First, "", ""),
     row("script|nix-shell", Form::None, "-c|--command|--run", "-c|--command|--run"),
+    row("gcloud compute ssh", Form::None, "--command", "--command"),
+    row("tmux new|new-session|new-window|split-window", Form::Joined(0), "-s|-n|-t|-c|-e|-x|-y|-L|-S|-l|-F", ""),
+    row("nix develop|shell", Form::After("-c|--command"), "", ""),
     row("fd|fdfind", Form::After("-x|--exec|--exec-batch"), "", ""),
     row("npx|bunx|uvx|pnpx", Form::Argv(0), PACKAGES, "-c|--call"),
     row("uv|poetry|pipenv|pdm|hatch|pipx|conda|mamba|micromamba|pixi run", Form::Argv(0), PACKAGES, ""),

@@ -80,8 +80,9 @@ fn deep_nesting_is_a_question_and_no_crash_or_hang() {
             assert!(matches!(answer, Answer::Ask(_)), "{depth} times {open}: {answer:?}");
         }
     }
-    // The parser never returns from this one, so the time limit ends it.
-    assert!(matches!(hook(&world, &[], &bash("cat <<'' ")), Answer::Ask(reason) if reason.contains("too deeply")));
+    // The word `esac` hides this nesting from the count and the parser backtracks, so the time limit ends it.
+    let hidden = "case a in a) echo esac; ".repeat(60);
+    assert!(matches!(hook(&world, &[], &bash(&hidden)), Answer::Ask(reason) if reason.contains("too deeply")));
 }
 
 #[test]
