@@ -12,6 +12,9 @@ use policy::{Brief, limits, write_policy};
 
 use crate::context::{brief_path, read_brief};
 
+/// Fewer files than this are not worth a thread.
+const FILES_FOR_A_THREAD: usize = 64;
+
 #[derive(clap::Args)]
 pub struct BriefArg {
     /// The brief [default: the enrolled one, else brief.json]
@@ -27,7 +30,16 @@ impl BriefArg {
 
 /// The agents that the project has for `framework`.
 pub fn load(root: &Path, framework: Framework) -> Team {
-    Team::new(framework, files(root, framework.agents_folder(), framework.suffixes()))
+    let found = list(root, framework.agents_folder(), framework.suffixes());
+    let parse = |share: &[Found]| share.iter().filter_map(|it| it.read(root).parse(framework)).collect::<Vec<_>>();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut shares = found.chunks(found.len().div_ceil(cores).max(FILES_FOR_A_THREAD));
+    std::thread::scope(|scope| {
+        let ours = shares.next().unwrap_or_default();
+        let threads: Vec<_> = shares.map(|share| scope.spawn(|| parse(share))).collect();
+        let theirs = threads.into_iter().flat_map(|thread| thread.join().expect("parsing does not panic"));
+        Team::of(framework, parse(ours).into_iter().chain(theirs))
+    })
 }
 
 /// The teams that are under the policy, and a note on each that is not.
@@ -46,21 +58,37 @@ pub fn under_policy(root: &Path, brief: &Brief) -> Result<(Vec<Team>, Vec<String
 
 /// The files at any depth of `folder` whose names end in one of `suffixes`, by path. No link is followed.
 pub fn files(root: &Path, folder: &str, suffixes: &[&str]) -> Vec<AgentFile> {
-    let mut found = Vec::new();
-    let mut above = Path::new(folder).ancestors().filter(|part| !part.as_os_str().is_empty());
-    match above.find(|part| root.join(part).is_symlink()) {
-        Some(link) if root.join(folder).exists() => found.push(file(link, Err(linked()))),
-        _ if root.join(folder).is_dir() => walk(root, Path::new(folder), suffixes, &mut found),
-        _ => {}
+    list(root, folder, suffixes).iter().map(|found| found.read(root)).collect()
+}
+
+/// A path, and why it is not to be read.
+struct Found(PathBuf, Option<Fault>);
+
+impl Found {
+    fn read(&self, root: &Path) -> AgentFile {
+        let read = || read_text(&root.join(&self.0)).map_err(|error| unreadable(&error));
+        AgentFile { path: self.0.to_string_lossy().into(), text: self.1.clone().map_or_else(read, Err) }
     }
-    found.sort_by(|a, b| a.path.cmp(&b.path));
+}
+
+fn list(root: &Path, folder: &str, suffixes: &[&str]) -> Vec<Found> {
+    let mut found = Vec::new();
+    let is_absent = |error: io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+    if !root.join(folder).metadata().is_err_and(is_absent) {
+        let mut above = Path::new(folder).ancestors().filter(|part| !part.as_os_str().is_empty());
+        match above.find(|part| root.join(part).is_symlink()) {
+            Some(link) => found.push(Found(link.into(), Some(linked()))),
+            None => walk(root, Path::new(folder), suffixes, &mut found),
+        }
+    }
+    found.sort_unstable_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()));
     found
 }
 
-fn walk(root: &Path, folder: &Path, suffixes: &[&str], found: &mut Vec<AgentFile>) {
+fn walk(root: &Path, folder: &Path, suffixes: &[&str], found: &mut Vec<Found>) {
     let entries = match fs::read_dir(root.join(folder)).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
         Ok(entries) => entries,
-        Err(error) => return found.push(file(folder, Err(unreadable(&error)))),
+        Err(error) => return found.push(Found(folder.into(), Some(unreadable(&error)))),
     };
     for entry in entries {
         let path = folder.join(entry.file_name());
@@ -68,19 +96,13 @@ fn walk(root: &Path, folder: &Path, suffixes: &[&str], found: &mut Vec<AgentFile
         match entry.file_type() {
             Ok(kind) if kind.is_dir() => walk(root, &path, suffixes, found),
             Ok(kind) if kind.is_symlink() && (is_named || !entry.path().is_file()) => {
-                found.push(file(&path, Err(linked())));
+                found.push(Found(path, Some(linked())));
             }
             _ if !is_named => {}
-            Ok(kind) if kind.is_file() && path.to_str().is_some() => {
-                found.push(file(&path, read_text(&entry.path()).map_err(|error| unreadable(&error))));
-            }
-            _ => found.push(file(&path, Err(unreadable(&io::Error::other("not a regular file with a UTF-8 name"))))),
+            Ok(kind) if kind.is_file() && path.to_str().is_some() => found.push(Found(path, None)),
+            _ => found.push(Found(path, Some(unreadable(&io::Error::other("not a regular file with a UTF-8 name"))))),
         }
     }
-}
-
-fn file(path: &Path, text: Result<String, Fault>) -> AgentFile {
-    AgentFile { path: path.to_string_lossy().into(), text }
 }
 
 fn linked() -> Fault {

@@ -73,8 +73,6 @@ pub struct Survey {
 
 struct Candidate {
     writes: bool,
-    /// The names that its files give it, where those are no slugs.
-    other_names: BTreeSet<String>,
     web_tools: BTreeSet<&'static str>,
 }
 
@@ -95,10 +93,8 @@ impl Draft {
         for member in teams.iter().flat_map(|team| &team.members).filter(is_agent) {
             let Ok(slug) = member.slug(None).parse::<Slug>() else { continue };
             let writes = seems_to_write(slug.as_str(), &member.agent);
-            let other_name = (slug.as_str() != member.agent.name).then(|| member.agent.name.clone());
             let candidate = agents.entry(slug).or_insert_with(|| Candidate::new(writes));
             candidate.writes &= writes;
-            candidate.other_names.extend(other_name);
             let declares =
                 |tool: &&str| member.agent.tools.as_ref().is_none_or(|tools| tools.iter().any(|it| it == tool));
             candidate.web_tools.extend(["WebFetch", "WebSearch"].into_iter().filter(declares));
@@ -151,15 +147,13 @@ impl Draft {
                 self.agents.iter().map(|(slug, candidate)| format!("    \"{slug}\": {}", part(slug, candidate)));
             parts.collect::<Vec<_>>().join(",\n")
         };
-        let mut keys = vec![
+        let keys = [
             "\"write_policy\": \"orchestrator-only\"".to_owned(),
             "\"privilege_profile\": \"confined\"".to_owned(),
             format!("\"agent_policies\": {{\n{}\n  }}", each(&|slug, candidate| self.policy(slug, candidate))),
             format!("\"protected_paths\": {}", line(&json!(self.protected))),
             format!("\"mcp_grants\": {{\n{}\n  }}", each(&|_, candidate| line(&candidate.grant()))),
         ];
-        let other_names: BTreeSet<_> = self.agents.values().flat_map(|candidate| &candidate.other_names).collect();
-        keys.extend((!other_names.is_empty()).then(|| format!("\"extra_agents\": {}", line(&json!(other_names)))));
         format!("{{\n  {}\n}}\n", keys.join(",\n  "))
     }
 
@@ -187,7 +181,7 @@ impl Draft {
 
 impl Candidate {
     fn new(writes: bool) -> Self {
-        Self { writes, other_names: BTreeSet::new(), web_tools: BTreeSet::new() }
+        Self { writes, web_tools: BTreeSet::new() }
     }
 
     fn grant(&self) -> Value {

@@ -1,14 +1,14 @@
 //! Carries an agent from one framework to another. [`super::Member::narrow`] then puts it under the policy.
 
 use super::lines::{self, indented};
-use super::{Ability, Agent, AgentFile, Fault, Server, claude, front, slug_of, stem, template, yaml};
+use super::{Ability, Agent, AgentFile, Fault, Server, claude, front, slug_in, slug_of, stem, template, yaml};
 use crate::brief::Framework;
 use crate::write_policy::{has_section, without_section};
 use crate::{Brief, Slug};
 
 /// `goose run --recipe` takes a task only as a parameter.
-const TASK_PARAMETER: &str = "parameters:\n  - key: task\n    input_type: string\n    requirement: required\n    \
-                              description: What to do, with the dispatch nonce\n";
+const TASK_PARAMETER: &str = "parameters:\n  - key: task\n    input_type: string\n    requirement: optional\n    \
+                              default: Follow your instructions.\n    description: What to do, with the dispatch nonce\n";
 const TASK_PROMPT: &str = "Your task:\n{{ task | indent(2) }}";
 
 const CLAUDE_TOOLS: [(Ability, &str); 7] = [
@@ -65,11 +65,8 @@ impl Source {
     /// The agent with the tools that it had. A file that is already in the right format is kept as it is.
     pub fn convert(&self, to: Framework, brief: Option<&Brief>) -> Converted {
         let folder = to.agents_folder();
-        let (own, by_file) = (slug_of(&self.agent.name), slug_of(stem(&self.path)));
-        let is_known = |slug: &Slug| brief.is_some_and(|brief| brief.knows(slug.as_str()));
-        let is_free_form = self.agent.name.parse::<Slug>().is_err() && !own.as_ref().is_some_and(is_known);
-        let slug = by_file.clone().filter(|slug| is_free_form && is_known(slug)).or(own).or(by_file);
-        let slug = slug.as_ref().map_or("agent", Slug::as_str);
+        let own = slug_of(&self.agent.name).or_else(|| slug_of(stem(&self.path)));
+        let slug = slug_in(brief, &self.agent.name, own.as_ref().map_or("agent", Slug::as_str), &self.path);
         let path = format!("{folder}/{slug}{}", to.suffixes()[0]);
         if self.framework == Some(to) && !self.path.ends_with(".json") {
             return Converted { file: AgentFile { path, text: Ok(self.text.clone()) }, lost: Vec::new() };

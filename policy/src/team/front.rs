@@ -24,7 +24,9 @@ pub struct Front {
 
 /// `None` if the text, which is [`lines::plain`], has no front matter.
 pub fn read(text: &str) -> Result<Option<Front>, Fault> {
-    let Some((_, rest)) = text.split_once('\n').filter(|(first, _)| first.trim_end() == "---") else { return Ok(None) };
+    let Some((_, rest)) = text.split_once('\n').filter(|(first, _)| first.trim_matches(is_space) == "---") else {
+        return Ok(None);
+    };
     let start = text.len() - rest.len();
     let Some(cut) = rest.find("---").map(|at| start + at) else { return Ok(None) };
     let up_to = |end: usize| {
@@ -38,6 +40,11 @@ pub fn read(text: &str) -> Result<Option<Front>, Fault> {
         Some(fence) if fence != cut => up_to(fence).or_else(|_: Fault| up_to(cut)),
         _ => up_to(cut),
     }
+}
+
+/// As JavaScript has it.
+fn is_space(c: char) -> bool {
+    c.is_whitespace() || c == '\u{feff}'
 }
 
 /// Claude Code tries the text as YAML, and then again with values quoted. A text that it cuts short may need the

@@ -11,6 +11,7 @@ mod framework;
 pub(crate) mod front;
 mod goose;
 pub(crate) mod lines;
+mod name;
 mod server;
 mod template;
 pub(crate) mod yaml;
@@ -19,12 +20,14 @@ use std::collections::BTreeMap;
 
 pub use ability::Ability;
 pub use convert::{Converted, Source};
+pub use name::slug_of;
+use name::{slug_in, stem};
 use serde::Serialize;
 pub use server::Server;
 
 use crate::brief::Framework;
 use crate::write_policy::{self, Manifest};
-use crate::{Brief, Refusal, Slug, refusal, refuse};
+use crate::{Brief, Refusal, refusal, refuse};
 
 /// The code of every finding.
 pub const CODE: &str = "AR_WRITE_POLICY";
@@ -36,6 +39,20 @@ pub struct AgentFile {
     pub path: String,
     /// The text, or why there is none.
     pub text: Result<String, Fault>,
+}
+
+impl AgentFile {
+    /// `None` for a file that the harness does not take for an agent.
+    pub fn parse(self, framework: Framework) -> Option<Result<Member, Finding>> {
+        let Self { path, text } = self;
+        match text.and_then(|text| Ok((read(framework, &path, &lines::plain(&text))?, text))) {
+            Ok((agent, text)) => agent.map(|(agent, format)| {
+                let slug = slug_of(&agent.name).map_or_else(|| agent.name.clone(), |slug| slug.to_string());
+                Ok(Member { path, text, agent, orchestrator: false, framework, slug, format })
+            }),
+            Err(fault) => Some(Err(fault.at(&path))),
+        }
+    }
 }
 
 /// What an agent file says, whatever its format.
@@ -154,9 +171,7 @@ pub struct Narrowed {
 impl Member {
     /// The agent's name in the brief. For a name such as `Code Reviewer` that is `code-reviewer`, or else the file's.
     pub fn slug(&self, brief: Option<&Brief>) -> &str {
-        let stem = stem(&self.path);
-        let by_file = |brief: &Brief| !brief.knows(&self.slug) && brief.knows(stem);
-        if self.slug != self.agent.name && brief.is_some_and(by_file) { stem } else { &self.slug }
+        slug_in(brief, &self.agent.name, &self.slug, &self.path)
     }
 
     /// What the operator should know although it is no finding.
@@ -193,19 +208,17 @@ pub struct Team {
 }
 
 impl Team {
-    /// Files that the harness does not take for agents are left out.
     pub fn new(framework: Framework, files: impl IntoIterator<Item = AgentFile>) -> Self {
+        Self::of(framework, files.into_iter().filter_map(|file| file.parse(framework)))
+    }
+
+    /// For files that were parsed one by one, perhaps on several threads.
+    pub fn of(framework: Framework, parsed: impl IntoIterator<Item = Result<Member, Finding>>) -> Self {
         let (mut members, mut unreadable) = (Vec::new(), Vec::new());
-        for AgentFile { path, text } in files {
-            match text.and_then(|text| Ok((read(framework, &path, &lines::plain(&text))?, text))) {
-                Ok((Some((agent, format)), text)) => {
-                    let slug = slug_of(&agent.name)
-                        .or_else(|| slug_of(stem(&path)))
-                        .map_or("agent".into(), |it| it.to_string());
-                    members.push(Member { path, text, agent, orchestrator: false, framework, slug, format });
-                }
-                Ok((None, _)) => {}
-                Err(fault) => unreadable.push(fault.at(&path)),
+        for file in parsed {
+            match file {
+                Ok(member) => members.push(member),
+                Err(finding) => unreadable.push(finding),
             }
         }
         let depth = |member: &&mut Member| member.path.matches('/').count();
@@ -233,7 +246,7 @@ impl Team {
     pub fn namesakes(&self) -> Vec<Finding> {
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
         for member in &self.members {
-            by_name.entry(&member.slug).or_default().push(member);
+            by_name.entry(&member.agent.name).or_default().push(member);
         }
         let mut findings = Vec::new();
         for (name, group) in by_name.iter().filter(|(_, group)| group.len() > 1) {
@@ -246,21 +259,6 @@ impl Team {
         }
         findings
     }
-}
-
-/// The slug for a name as people write it: `Code Reviewer — Shop` gives `code-reviewer`.
-pub fn slug_of(name: &str) -> Option<Slug> {
-    name.parse().ok().or_else(|| {
-        let name = name.split(" — ").next()?.to_lowercase();
-        let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        words.collect::<Vec<_>>().join("-").parse().ok()
-    })
-}
-
-/// A file's name without its suffix.
-fn stem(path: &str) -> &str {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    name.rsplit_once('.').map_or(name, |(stem, _)| stem.trim_end_matches(".agent"))
 }
 
 /// The project's instructions with the section that makes the top-level agent the orchestrator.

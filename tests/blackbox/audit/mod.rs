@@ -107,6 +107,8 @@ fn links_namesakes_and_unreadable_files_are_findings() {
         for (file, name) in [("fine.md", "fine"), ("one.md", "twin"), ("two.md", "twin"), ("shut.md", "shut")] {
             world.write(path(file), reader(name));
         }
+        world.write(path("c1.md"), reader("C++ expert"));
+        world.write(path("c2.md"), reader("C# expert"));
         world.write("elsewhere/x.md", reader("x"));
         symlink(world.path("elsewhere/x.md"), path("link.md")).unwrap();
         symlink(world.path("elsewhere"), path("folder")).unwrap();
