@@ -23,7 +23,7 @@ pub struct Sandbox {
 impl Sandbox {
     /// Executes the `agentteams-sandbox` beside the running program, which makes the namespaces and first mounts.
     pub fn start(spec: &Spec) -> Result<Self, Problem> {
-        let abi = lock::required_abi(spec)?;
+        let abi = lock::required_abi(spec.network || spec.terminal)?;
         // Only the directory is used: the name gains " (deleted)" when an upgrade replaces the file.
         let path = std::env::current_exe().during("find the running program")?.with_file_name("agentteams-sandbox");
         let (socket, theirs) = UnixStream::pair().during("make a socket pair")?;

@@ -16,6 +16,6 @@ mod wrapper;
 
 pub use handle::{Sandbox, interact};
 pub use launcher::main;
-pub use lock::{ABI_NEEDED, ABI_SCOPES, landlock_abi};
+pub use lock::{ABI_NEEDED, ABI_SCOPES, landlock_abi, required_abi};
 pub use problem::Problem;
 pub use spec::{Limits, Mount, Mounts, Program, Spec, Upper};

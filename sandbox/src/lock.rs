@@ -25,9 +25,9 @@ pub fn landlock_abi() -> u8 {
     sys::landlock_abi().min(held.unwrap_or(u8::MAX))
 }
 
-/// The ABI to enforce, if it is enough for `spec`.
-pub(crate) fn required_abi(spec: &Spec) -> Result<u8, Problem> {
-    let (needed, found) = (if spec.network || spec.terminal { ABI_SCOPES } else { ABI_NEEDED }, landlock_abi());
+/// The ABI to enforce, if it is enough. A sandbox that shares the network or the terminal needs `scopes`.
+pub fn required_abi(scopes: bool) -> Result<u8, Problem> {
+    let (needed, found) = (if scopes { ABI_SCOPES } else { ABI_NEEDED }, landlock_abi());
     if found < needed { Err(Problem::Landlock { needed, found }) } else { Ok(found.min(ABI_SOCKETS)) }
 }
 

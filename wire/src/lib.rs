@@ -3,6 +3,7 @@
 pub mod enrolment;
 pub mod owned;
 pub mod places;
+pub mod program;
 
 pub use enrolment::Enrolment;
 pub use places::{Places, ProjectId};

@@ -17,6 +17,9 @@ use sha2::Digest;
 /// Marks a directory that hides those of the same name in lower layers.
 const OPAQUE: &str = "user.overlay.opaque";
 
+/// The kernel stamps files by a clock that may be this far behind.
+pub const TICK: Duration = Duration::from_millis(10);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     File,

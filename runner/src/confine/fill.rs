@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use policy::{Refusal, Sha256};
 
 use super::below;
-use super::dir::{Dir, Kind, Status, parents};
+use super::dir::{Dir, Kind, Status, TICK, parents};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -204,8 +204,7 @@ fn is_executable_file(status: Status) -> bool {
 
 /// A real file that merely has the same bytes may be older than what was built from another version in between.
 fn has_landed(file: File, real: Status) -> bool {
-    // The kernel stamps files by a clock that may be one tick behind.
-    real.kind == Kind::File && real.modified + Duration::from_millis(10) >= file.written
+    real.kind == Kind::File && real.modified + TICK >= file.written
 }
 
 /// Python trusts a compiled file while its source has the same size and the same whole second.

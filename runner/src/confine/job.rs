@@ -8,10 +8,10 @@ use std::time::Duration;
 use policy::brief::Gate;
 use policy::command::Allowed;
 use policy::{Policy, Refusal, RelPath, Site, limits, refusal};
-use sandbox::{Mount, Problem, Program};
+use sandbox::{Mount, Program};
+use wire::program;
 
 use super::plan::Planner;
-use super::program;
 use super::supervise::refusal_for;
 use super::workspace::CANDIDATES;
 
@@ -40,10 +40,7 @@ impl<'a> Job<'a> {
         path: &str,
     ) -> Result<Self, Refusal> {
         let (site, agent, entry) = (policy.site(), allowed.agent(), allowed.entry());
-        let found = sandbox::landlock_abi();
-        if entry.network && found < sandbox::ABI_SCOPES {
-            return Err(refusal_for(Problem::Landlock { needed: sandbox::ABI_SCOPES, found }));
-        }
+        sandbox::required_abi(entry.network).map_err(refusal_for)?;
         let own = policy.brief().agent_policies.get(agent);
         let exec = policy.brief().confined_programs.get(agent).map_or(&[][..], |it| &it.exec);
         let in_project = |directory: Option<&RelPath>| directory.map_or(site.root.clone(), |it| site.root.join(it));

@@ -10,7 +10,6 @@ mod index;
 mod job;
 mod notable;
 mod plan;
-mod program;
 mod ready;
 mod supervise;
 mod survey;

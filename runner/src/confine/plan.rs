@@ -103,7 +103,10 @@ impl<'a> Planner<'a> {
 
     /// The real path, whose end need not exist. The links on the way to it are put in the sandbox too.
     pub fn resolve(&mut self, path: &Path) -> PathBuf {
-        let (mut real, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+        // Most paths are in the home, whose own path is real.
+        let (real, rest) =
+            path.strip_prefix(&self.site.home).map_or((Path::new("/"), path), |rest| (&self.site.home, rest));
+        let (mut real, mut rest, mut links) = (real.to_owned(), rest.to_owned(), 0);
         loop {
             let mut components = rest.components();
             let Some(next) = components.next() else { return real };

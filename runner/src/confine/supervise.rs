@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use policy::{Refusal, limits, refusal, refuse};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, OFlags, SealFlags};
-use rustix::process::Signal;
+
 use sandbox::{Problem, Program, Sandbox};
 
 use super::{Cancel, Ended, Ending};
@@ -54,6 +54,7 @@ pub fn run(
     let Some(mut room) = room_on(disk) else {
         refuse!("the disk of {} is nearly full, and the ledger needs what is left; free some space", disk.display());
     };
+    // No single file can outrun the checks below.
     program.file_bytes = Some(room);
     let input = stdin.map(sealed_file).transpose().map_err(failed)?;
     let ((out, out_end), (err, err_end)) = (Stream::open().map_err(failed)?, Stream::open().map_err(failed)?);
@@ -68,10 +69,8 @@ pub fn run(
         let _ = poll(&mut events, pause.try_into().ok().as_ref());
         let [reported, readable @ ..] = events.map(|it| !it.revents().is_empty());
         if reported {
-            break match sandbox.wait().map_err(refusal_for)? {
-                status if status == 128 + Signal::XFSZ.as_raw() || room_on(disk).is_none() => Ending::DiskFull,
-                status => Ending::Exited(status),
-            };
+            let status = sandbox.wait().map_err(refusal_for)?;
+            break if room_on(disk).is_some() { Ending::Exited(status) } else { Ending::DiskFull };
         }
         for (stream, _) in streams.iter_mut().zip(readable).filter(|(_, readable)| *readable) {
             stream.read();

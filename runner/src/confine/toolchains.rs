@@ -115,7 +115,7 @@ impl Planner<'_> {
     /// Shows what a program's links lead to, and the interpreter of the virtual environment that it may be in.
     pub fn add_program(&mut self, program: &Path) {
         for path in [program, &program.with_file_name("python")] {
-            if !super::program::is_executable(path) {
+            if !wire::program::is_executable(path) {
                 continue;
             }
             let real = self.resolve(path);

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use policy::limits;
 use sandbox::{Mount, Upper};
 
 use super::Overlaid;
-use super::dir::{Dir, make_private};
+use super::dir::{Dir, Kind, TICK, make_private};
 use super::fill::{Fill, Origin, Wanted};
 use super::harvest::Harvest;
 use super::ignored::Ignored;
@@ -21,6 +22,7 @@ pub struct View {
     /// Between commands it holds only caches.
     pub upper: Dir,
     work: PathBuf,
+    caught_up: SystemTime,
 }
 
 impl View {
@@ -28,7 +30,7 @@ impl View {
         let (fill, upper, work) =
             (Dir::create(&layers.join("fill"))?, Dir::create(&layers.join("upper"))?, layers.join("work"));
         make_private(&work)?;
-        Ok(Self { root: root.into(), fill: Fill::new(fill), upper, work })
+        Ok(Self { root: root.into(), fill: Fill::new(fill), upper, work, caught_up: SystemTime::UNIX_EPOCH })
     }
 
     pub fn mount(&self, writable: bool) -> Mount {
@@ -65,13 +67,16 @@ impl View {
     }
 
     /// Keeps caches right after others changed the real project. Says whether they are void.
-    pub fn catch_up(&mut self, ignored: &mut Ignored<'_>, changes: &Changes) -> io::Result<bool> {
+    pub fn catch_up(&mut self, real: &Dir, mut ignored: Ignored<'_>, changes: &Changes) -> io::Result<bool> {
+        let since = std::mem::replace(&mut self.caught_up, SystemTime::now());
         let mut built = changes.incomplete;
         for path in &changes.paths {
             let cache = ignored.top(path);
             built |= cache.is_some();
-            // What the old rules ignored would be blamed on the next command.
-            if cache.is_none() && path.ends_with(".gitignore") {
+            // A file that was put back with its old time looks built already, and what old rules ignored would be
+            // blamed on the next command.
+            let backdated = || real.status(path).is_some_and(|it| it.kind == Kind::File && it.modified + TICK < since);
+            if cache.is_none() && (backdated() || path.ends_with(".gitignore")) {
                 self.fill.renew(true)?;
                 return Ok(true);
             }

@@ -79,7 +79,7 @@ impl Workspace {
         let (real, started) = (Dir::open(&self.view.root)?, SystemTime::now());
         let findings = self.project.survey().refresh()?;
         let changes = std::mem::take(&mut *locked(&self.changes));
-        let outdated = self.view.catch_up(&mut Ignored::new(&real, &findings.repositories), &changes)?;
+        let outdated = self.view.catch_up(&real, Ignored::new(&real, &findings.repositories), &changes)?;
         if self.show(&real, &findings.veil, job, staged)? || outdated {
             self.drop_built()?;
         }

@@ -1,13 +1,12 @@
 //! Finds the program that a command or gate names.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use policy::{Refusal, Site, refusal, refuse, text};
 
-use super::dir::{Kind, Status};
-
 pub fn is_executable(path: &Path) -> bool {
-    Status::of(path).is_some_and(|status| status.kind == Kind::File && status.mode & 0o111 != 0)
+    path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
 }
 
 fn is_in(path: &Path, directory: &Path) -> bool {
