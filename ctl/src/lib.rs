@@ -2,6 +2,7 @@
 
 mod audit;
 mod context;
+mod doctor;
 mod draft;
 mod hook;
 mod import;
@@ -35,6 +36,8 @@ enum Command {
     Hook(hook::Args),
     /// Convert agents from another framework, and put them under the policy
     Import(import::Args),
+    /// Build a sandbox, say what this host lacks, and give the fix
+    Doctor(doctor::Args),
     /// Print the JSON Schema of the brief
     Schema,
 }
@@ -49,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Audit(args) => audit::run(args, &context),
         Command::Hook(args) => hook::run(args, &context),
         Command::Import(args) => import::run(args, &context),
+        Command::Doctor(args) => doctor::run(args, &context),
         Command::Schema => context::print_json(&policy::Brief::schema()),
     };
     outcome.unwrap_or_else(|error| {
