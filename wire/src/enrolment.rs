@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use policy::{Policy, Refusal, Sha256, json, refusal, refuse};
+use policy::{Brief, Policy, Refusal, Sha256, json, refusal, refuse};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Places, ProjectId, owned};
+use crate::places::BIN;
+use crate::{Places, ProjectId, owned, pins};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
@@ -74,8 +75,52 @@ impl Enrolment {
         owned::write_json(&places.enrolment(&self.id()), self)
     }
 
+    /// Refuses while the brief, the `confined/` file or a pinned server is not what was approved.
+    pub fn check_unchanged(&self, places: &Places) -> Result<(), Refusal> {
+        let compare = || {
+            if read_policy(&self.brief)? != self.policy {
+                refuse!("the policy in {} differs from the approved one", self.brief.display());
+            }
+            let confined = places.confined(&self.id());
+            if owned::read_json(&confined)? != self.confined {
+                refuse!("{} differs from the approved one", confined.display());
+            }
+            match pins::read(&self.root)?.into_iter().find(|(name, hash)| self.pins.get(name) != Some(hash)) {
+                Some((name, _)) if self.pins.contains_key(&name) => refuse!("{BIN}/{name} differs from its pin"),
+                Some((name, _)) => refuse!("{BIN}/{name} has no pin"),
+                None => Ok(()),
+            }
+        };
+        compare().map_err(|fault: Refusal| refusal!("{fault}; the operator can undo that, or review it with `agentteams-ctl reload`"))
+    }
+
+    /// Refuses if the agents of another enrolled project could change this one.
+    pub fn check_out_of_reach(&self, places: &Places) -> Result<(), Refusal> {
+        let outer = self.root.ancestors().skip(1).filter_map(|folder| Self::load(places, folder).ok().flatten());
+        outer.into_iter().try_for_each(|outer| outer.check_cannot_reach(self, places))
+    }
+
+    pub fn check_cannot_reach(&self, other: &Self, places: &Places) -> Result<(), Refusal> {
+        if self.approved(places).is_ok_and(|policy| policy.reaches_into(&other.root)) {
+            refuse!(
+                "the agents of {} could write in the project {}; add it to their protected_paths, or forget one of the two",
+                self.root.display(),
+                other.root.display()
+            );
+        }
+        Ok(())
+    }
+
     /// The approved policy.
     pub fn approved(&self, places: &Places) -> Result<Policy, Refusal> {
         Policy::new(&self.policy, self.confined.as_ref(), places.site(&self.root, &self.brief))
     }
+}
+
+/// The policy keys of the brief at `path` as it is now.
+pub fn read_policy(path: &Path) -> Result<Value, Refusal> {
+    // Reading a FIFO would never end.
+    let read = || if path.metadata()?.is_file() { std::fs::read(path) } else { Err(std::io::Error::other("not a file")) };
+    let bytes = read().map_err(|error| refusal!("the brief {} cannot be read: {error}", path.display()))?;
+    Brief::policy_keys(&bytes).map_err(|fault| refusal!("{}: {fault}", path.display()))
 }
