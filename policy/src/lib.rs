@@ -8,6 +8,7 @@ pub mod grant;
 pub mod hook;
 pub mod json;
 pub mod limits;
+pub mod lockfile;
 mod name;
 pub mod output;
 pub mod path;

@@ -37,6 +37,11 @@ impl ProjectId {
         Self(format!("{name}-{}", &Sha256::of(root.as_os_str().as_bytes()).to_string()[..12]))
     }
 
+    /// The project that an enrolment's file is named after.
+    pub fn of_file(enrolment: &Path) -> Option<Self> {
+        Some(Self(enrolment.file_stem()?.to_str()?.to_owned()))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -78,6 +83,10 @@ impl Places {
 
     pub fn verify_keys(&self) -> PathBuf {
         self.config().join("verify-keys")
+    }
+
+    pub fn verify_key(&self, key_id: &str) -> PathBuf {
+        self.verify_keys().join(format!("{key_id}.pub.pem"))
     }
 
     pub fn enrolments(&self) -> PathBuf {

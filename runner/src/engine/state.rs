@@ -1,0 +1,198 @@
+//! All that the runner knows of a project, as a fold over the ledger's rows.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use policy::{RelPath, Sha256, Slug, limits};
+use wire::ledger::{Row, action};
+use wire::staged::{Entry, LastRun};
+use wire::status::Audit;
+use wire::{DispatchId, RequestId, Sid};
+
+/// The actions whose effect outlasts every dispatch.
+pub const LASTING: [&str; 9] = [
+    action::APPLY_DIRECT,
+    action::ISSUE_GRANT,
+    action::REVOKE_GRANT,
+    action::DIRECT_GRANTS_LOADED,
+    action::APPROVE_POLICY,
+    action::PAUSE,
+    action::RESUME,
+    action::AUDIT,
+    action::RECOVER,
+];
+
+pub struct Dispatch {
+    pub id: DispatchId,
+    pub agent: Slug,
+    pub nonce_mac: Sha256,
+    pub expires: Timestamp,
+    pub ended: bool,
+    pub uses: u32,
+    pub attempts: u32,
+    /// A reviewer's fixed view of another dispatch's changes.
+    pub view: Option<Vec<Entry>>,
+    /// The row of the staged change for each path.
+    pub staged: BTreeMap<RelPath, u64>,
+    pub last_run: Option<LastRun>,
+    pub rework_reason: Option<String>,
+}
+
+impl Dispatch {
+    pub fn is_over(&self, now: Timestamp) -> bool {
+        self.ended || now >= self.expires
+    }
+}
+
+#[derive(Default)]
+pub struct State {
+    /// By the row that issued them.
+    dispatches: BTreeMap<u64, Dispatch>,
+    dispatch_rows: HashMap<DispatchId, u64>,
+    /// By the row that staged them.
+    pub staged: BTreeMap<u64, Box<Entry>>,
+    pub sids: BTreeMap<Sid, u64>,
+    /// The start rows of commands that have not ended.
+    pub running: HashMap<RequestId, (u64, Row)>,
+    /// A `write-start` row that has no outcome yet.
+    pub landing: Option<(u64, Row)>,
+    pub grants: Grants,
+    pub approved: Option<Sha256>,
+    pub paused: Option<String>,
+    pub audit: Option<Audit>,
+    pub recovered: Option<Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Grants {
+    pub issued: HashSet<String>,
+    pub revoked: HashSet<String>,
+    pub spent: HashMap<String, u32>,
+    /// The last `direct-grants-loaded` row's ids and problems.
+    pub loaded: (Vec<String>, Vec<String>),
+}
+
+impl State {
+    pub fn apply(&mut self, number: u64, row: &Row) {
+        let grant = || row.grant.clone().unwrap_or_default();
+        match row.action.as_str() {
+            action::ISSUE_DISPATCH => drop(self.issue(number, row)),
+            action::STAGE_PROPOSAL => drop(self.stage(number, row)),
+            action::WRITE_START => self.landing = Some((number, row.clone())),
+            action::WRITE_ABORT => self.landing = None,
+            action::APPLY_DIRECT => *self.grants.spent.entry(grant()).or_default() += 1,
+            action::ISSUE_GRANT => drop(self.grants.issued.insert(grant())),
+            action::REVOKE_GRANT => drop(self.grants.revoked.insert(grant())),
+            action::DIRECT_GRANTS_LOADED => {
+                self.grants.loaded = (row.active.clone().unwrap_or_default(), row.problems.clone().unwrap_or_default());
+            }
+            action::APPROVE_POLICY => self.approved = row.approved,
+            action::PAUSE | action::RESUME => self.paused.clone_from(&row.reason),
+            action::AUDIT => self.audit = row.count.map(|findings| Audit { findings, time: row.time.clone() }),
+            action::RECOVER => self.recovered = row.instant(),
+            _ => {}
+        }
+        if row.has_landed() {
+            self.landing = None;
+        }
+        if row.action != action::STAGE_PROPOSAL {
+            row.sid.inspect(|sid| self.settle(sid));
+        }
+        self.follow_dispatch(number, row);
+    }
+
+    fn issue(&mut self, number: u64, row: &Row) -> Option<()> {
+        let dispatch = Dispatch {
+            id: row.dispatch_id?,
+            agent: row.agent.as_ref()?.parse().ok()?,
+            nonce_mac: row.nonce_mac?,
+            expires: row.instant()? + limits::DISPATCH_LIFE,
+            ended: false,
+            uses: 0,
+            attempts: 0,
+            view: row.view.clone(),
+            staged: BTreeMap::new(),
+            last_run: None,
+            rework_reason: row.reason.clone(),
+        };
+        self.dispatch_rows.insert(dispatch.id, number);
+        self.dispatches.insert(number, dispatch).map(drop)
+    }
+
+    fn stage(&mut self, number: u64, row: &Row) -> Option<()> {
+        let entry = Entry::from_row(number, row)?;
+        let replaced = self.dispatch_mut(entry.dispatch_id)?.staged.insert(entry.path.clone(), number);
+        if let Some(replaced) = replaced.and_then(|row| self.staged.remove(&row)) {
+            self.sids.remove(&replaced.sid);
+        }
+        self.sids.insert(entry.sid, number);
+        self.staged.insert(number, entry.into()).map(drop)
+    }
+
+    fn settle(&mut self, sid: &Sid) {
+        if let Some(entry) = self.sids.remove(sid).and_then(|row| self.staged.remove(&row))
+            && let Some(dispatch) = self.dispatch_mut(entry.dispatch_id)
+        {
+            dispatch.staged.remove(&entry.path);
+        }
+    }
+
+    fn follow_dispatch(&mut self, number: u64, row: &Row) {
+        let started = match row.request {
+            Some(request) if row.action == action::RUN_REQUEST_START => self.running.insert(request, (number, row.clone())),
+            Some(request) if row.action.starts_with(action::RUN_REQUEST) => self.running.remove(&request),
+            _ => None,
+        };
+        let Some(dispatch) = row.dispatch_id.and_then(|id| self.dispatch_mut(id)) else { return };
+        dispatch.uses += u32::from(row.spends);
+        dispatch.attempts += u32::from(row.spends || row.is_refusal());
+        dispatch.ended |= row.action == action::END_DISPATCH;
+        if let Some((start, Row { argv: Some(argv), .. })) = started {
+            dispatch.last_run = Some(LastRun { argv, exit: row.exit, row: start });
+        }
+    }
+
+    pub fn dispatch(&self, id: DispatchId) -> Option<&Dispatch> {
+        self.dispatches.get(self.dispatch_rows.get(&id)?)
+    }
+
+    pub fn dispatch_mut(&mut self, id: DispatchId) -> Option<&mut Dispatch> {
+        self.dispatches.get_mut(self.dispatch_rows.get(&id)?)
+    }
+
+    pub fn dispatches(&self) -> impl ExactSizeIterator<Item = &Dispatch> {
+        self.dispatches.values()
+    }
+
+    /// A dispatch's staged changes, by path.
+    pub fn set(&self, id: DispatchId) -> impl Iterator<Item = &Entry> {
+        self.dispatch(id).into_iter().flat_map(|dispatch| dispatch.staged.values()).map(|row| &*self.staged[row])
+    }
+
+    pub fn staged_at(&self, id: DispatchId, path: &str) -> Option<&Entry> {
+        Some(&self.staged[self.dispatch(id)?.staged.get(path)?])
+    }
+
+    /// The other half of a move, unless a later write has replaced it.
+    pub fn partner(&self, entry: &Entry) -> Option<&Entry> {
+        self.staged_at(entry.dispatch_id, entry.partner()?.as_str()).filter(|it| it.partner() == Some(&entry.path))
+    }
+
+    pub fn is_running(&self, id: DispatchId) -> bool {
+        self.running.values().any(|(_, start)| start.dispatch_id == Some(id))
+    }
+
+    /// Drops the dispatches of which nothing is left, so that memory does not grow with settled rows.
+    pub fn forget_settled(&mut self, now: Timestamp) {
+        let settled = |it: &&Dispatch| it.is_over(now) && it.staged.is_empty() && !self.is_running(it.id);
+        for id in self.dispatches().filter(settled).map(|dispatch| dispatch.id).collect::<Vec<_>>() {
+            self.dispatch_rows.remove(&id).and_then(|row| self.dispatches.remove(&row));
+        }
+    }
+
+    /// The first row that a start must read to rebuild this state, lasting actions aside.
+    pub fn live_from(&self, next: u64) -> u64 {
+        let landing = self.landing.as_ref().map(|(number, _)| *number);
+        self.dispatches.keys().next().copied().into_iter().chain(landing).fold(next, u64::min)
+    }
+}
