@@ -7,7 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result, bail};
 use policy::{Brief, text};
 use serde::Serialize;
+use wire::client::Queue;
+use wire::diff::Line;
 use wire::{Enrolment, Places, places};
+
+use crate::paint;
 
 /// Like `println!`, but a closed pipe is an error to pass on with `?`, not a panic.
 #[macro_export]
@@ -47,6 +51,15 @@ impl Context {
         let root = self.root()?;
         let enrolment = Enrolment::load(places, &root)?;
         enrolment.with_context(|| format!("{} is not enrolled; run `agentteams-ctl init` there", root.display()))
+    }
+
+    pub fn queue(&self) -> Result<Queue> {
+        Ok(Queue::orchestrator(&self.root()?))
+    }
+
+    /// Shows the operator something on the way to a result. Under `--json` it goes to standard error.
+    pub fn tell(&self, lines: &[Line]) -> std::io::Result<()> {
+        if self.json { paint::print(lines, std::io::stderr()) } else { paint::print(lines, std::io::stdout()) }
     }
 
     /// Prints `value` under `--json`, and otherwise what `words` gives.

@@ -1,13 +1,27 @@
 //! The command line of operators and orchestrators.
 
+mod adopt;
+mod apply;
 mod audit;
+mod bus;
 mod context;
 mod doctor;
+mod dispatch;
 mod draft;
+mod enrol;
+mod grant;
 mod hook;
 mod import;
+mod init;
+mod log;
 mod narrow;
+mod paint;
+mod service;
+mod signing;
+mod staged;
+mod status;
 mod team;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -28,6 +42,39 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Make the keys, approve the project's policy and enrol it
+    Init(init::InitArgs),
+    /// Write, enable and start the systemd user service
+    InstallService,
+    /// Approve a changed policy or server
+    Reload(init::ReloadArgs),
+    /// Stop serving the project. Its ledger stays
+    Forget,
+    /// Show the state of each project
+    Status,
+    /// Print a nonce for one agent's task
+    Dispatch(dispatch::Args),
+    /// List, show, approve, reject or rebase staged changes
+    #[command(subcommand)]
+    Staged(staged::Command),
+    /// Land a change that an agent returned as an artifact
+    Apply(apply::ArtifactArgs),
+    /// Run a command that an agent returned as an artifact, confined
+    Run(apply::ArtifactArgs),
+    /// Put back what rows or a dispatch replaced, unless it has changed since
+    Undo(apply::UndoArgs),
+    /// Sign a grant that lets an agent's writes land without approval
+    Grant(grant::GrantArgs),
+    /// List the grants, with what is left of each or why it does not hold
+    Grants,
+    /// End an agent's grant for good
+    Revoke(grant::RevokeArgs),
+    /// Read, filter, follow or export the ledger
+    Log(log::Args),
+    /// Check the ledger's signatures and chain
+    Verify,
+    /// Keep a damaged ledger as evidence and start a new one
+    Recover(verify::RecoverArgs),
     /// Put the project's agent files under the policy
     Narrow(narrow::Args),
     /// Check that no agent file but the orchestrator's declares a way to write
@@ -48,6 +95,22 @@ type Outcome = anyhow::Result<ExitCode>;
 pub fn main() -> ExitCode {
     let Cli { context, command } = Cli::parse();
     let outcome = match command {
+        Command::Init(args) => init::init(args, &context),
+        Command::InstallService => service::install(&context),
+        Command::Reload(args) => init::reload(args, &context),
+        Command::Forget => init::forget(&context),
+        Command::Status => status::run(&context),
+        Command::Dispatch(args) => dispatch::run(args, &context),
+        Command::Staged(command) => staged::run(command, &context),
+        Command::Apply(args) => apply::apply(args, &context),
+        Command::Run(args) => apply::run(args, &context),
+        Command::Undo(args) => apply::undo(args, &context),
+        Command::Grant(args) => grant::grant(args, &context),
+        Command::Grants => grant::list(&context),
+        Command::Revoke(args) => grant::revoke(args, &context),
+        Command::Log(args) => log::run(args, &context),
+        Command::Verify => verify::verify(&context),
+        Command::Recover(args) => verify::recover(args, &context),
         Command::Narrow(args) => narrow::run(args, &context),
         Command::Audit(args) => audit::run(args, &context),
         Command::Hook(args) => hook::run(args, &context),

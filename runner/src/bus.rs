@@ -44,14 +44,25 @@ impl Runner {
 
     /// A row has become durable. In a burst some rows may get no signal.
     #[zbus(signal)]
-    async fn row(emitter: &SignalEmitter<'_>, project: &str, row: u64, action: &str, agent: &str, path: &str) -> zbus::Result<()>;
+    async fn row(
+        emitter: &SignalEmitter<'_>,
+        project: &str,
+        row: u64,
+        action: &str,
+        agent: &str,
+        path: &str,
+    ) -> zbus::Result<()>;
 }
 
 /// Stays on the bus for as long as there is one, and comes back after its restart. `tried` fires after the first try.
 pub async fn serve(fleet: Arc<Fleet>, mut rows: mpsc::Receiver<(ProjectId, Written)>, tried: oneshot::Sender<()>) {
     let mut first = Some(tried);
     while let Some(builder) = wire::bus::builder() {
-        let connection = builder.serve_at(OBJECT, Runner(fleet.clone())).name(NAME).allow_name_replacements(false).replace_existing_names(false);
+        let connection = builder
+            .serve_at(OBJECT, Runner(fleet.clone()))
+            .name(NAME)
+            .allow_name_replacements(false)
+            .replace_existing_names(false);
         let connection = connection.build().await;
         if let (Some(_), Err(error)) = (first.take(), &connection) {
             tracing::warn!("serving without D-Bus until it can be reached: {error}");
@@ -67,7 +78,10 @@ pub async fn serve(fleet: Arc<Fleet>, mut rows: mpsc::Receiver<(ProjectId, Writt
     }
 }
 
-async fn signal_rows(connection: &zbus::Connection, rows: &mut mpsc::Receiver<(ProjectId, Written)>) -> zbus::Result<()> {
+async fn signal_rows(
+    connection: &zbus::Connection,
+    rows: &mut mpsc::Receiver<(ProjectId, Written)>,
+) -> zbus::Result<()> {
     let emitter = SignalEmitter::new(connection, OBJECT)?;
     while let Some((project, Written { tip, row })) = rows.recv().await {
         let [agent, path] = [&row.agent, &row.path].map(|field| text::visible(field.as_deref().unwrap_or_default()));

@@ -38,7 +38,8 @@ impl Fleet {
 
     /// Starts the projects that are enrolled and stops those that no longer are. Says whether one is still stopping.
     pub fn reconcile(&self) -> bool {
-        let enrolled: Vec<_> = Enrolment::files(&self.shared.places).iter().filter_map(|file| ProjectId::of_file(file)).collect();
+        let enrolled: Vec<_> =
+            Enrolment::files(&self.shared.places).iter().filter_map(|file| ProjectId::of_file(file)).collect();
         let mut members = self.members();
         members.retain(|_, member| !member.thread.is_finished());
         for (_, member) in members.iter_mut().filter(|(id, member)| !member.leaving && !enrolled.contains(id)) {
@@ -53,14 +54,18 @@ impl Fleet {
                 }
             }
         }
-        self.shared.journal.states.send_if_modified(|states| states.extract_if(.., |id, _| !members.contains_key(id)).count() > 0);
+        self.shared
+            .journal
+            .states
+            .send_if_modified(|states| states.extract_if(.., |id, _| !members.contains_key(id)).count() > 0);
         members.values().any(|member| member.leaving)
     }
 
     fn start(&self, id: &ProjectId) -> std::io::Result<Member> {
         let (shared, id, mailbox) = (self.shared.clone(), id.clone(), Mailbox::new()?);
         let post = mailbox.post.clone();
-        let thread = std::thread::Builder::new().name("project".into()).spawn(|| Project::new(shared, id, mailbox).run())?;
+        let thread =
+            std::thread::Builder::new().name("project".into()).spawn(|| Project::new(shared, id, mailbox).run())?;
         Ok(Member { post, thread, leaving: false })
     }
 
@@ -72,7 +77,8 @@ impl Fleet {
             member.post.send(Message::Status { audit, reply });
             (id.clone(), answer)
         };
-        let wanted = |(id, member): &(&ProjectId, &Member)| !member.leaving && only.is_none_or(|only| only == id.as_str());
+        let wanted =
+            |(id, member): &(&ProjectId, &Member)| !member.leaving && only.is_none_or(|only| only == id.as_str());
         let asked: Vec<_> = self.members().iter().filter(wanted).map(ask).collect();
         let (deadline, mut statuses) = (Instant::now() + PATIENCE, Vec::new());
         for (id, answer) in asked {
@@ -84,8 +90,16 @@ impl Fleet {
 
     fn busy(&self, id: ProjectId) -> ProjectStatus {
         let enrolment = Enrolment::load_file(&self.shared.places, &self.shared.places.enrolment(&id)).ok().flatten();
-        let reason = Some("it did not report in time; look at its disk, and at `journalctl --user-unit agentteams-runner`".into());
-        ProjectStatus { id, root: enrolment.map_or_else(PathBuf::new, |it| it.root), state: State::Busy, reason, activity: None }
+        let reason = Some(
+            "it did not report in time; look at its disk, and at `journalctl --user-unit agentteams-runner`".into(),
+        );
+        ProjectStatus {
+            id,
+            root: enrolment.map_or_else(PathBuf::new, |it| it.root),
+            state: State::Busy,
+            reason,
+            activity: None,
+        }
     }
 
     pub fn stop(&self) {

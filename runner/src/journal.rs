@@ -21,11 +21,17 @@ pub fn start() {
     let journald = stderr_is_the_journal().then(tracing_journald::layer).and_then(Result::ok);
     let journald = journald.map(|layer| layer.with_field_prefix(None).with_priority_mappings(priorities));
     let plain = journald.is_none().then(|| {
-        let message_only = |out: &mut tracing_subscriber::fmt::format::Writer<'_>, field: &tracing::field::Field, value: &dyn std::fmt::Debug| {
+        let message_only = |out: &mut tracing_subscriber::fmt::format::Writer<'_>,
+                            field: &tracing::field::Field,
+                            value: &dyn std::fmt::Debug| {
             if field.name() == "message" { write!(out, "{value:?}") } else { Ok(()) }
         };
         let fields = tracing_subscriber::fmt::format::debug_fn(message_only);
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).fmt_fields(fields).log_internal_errors(false)
+        tracing_subscriber::fmt::layer()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .fmt_fields(fields)
+            .log_internal_errors(false)
     });
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
     tracing_subscriber::registry().with(journald).with(plain).with(ours).init();
@@ -49,7 +55,8 @@ impl Journal {
             let Written { tip, row } = &written;
             let (agent, path) = (row.agent.as_deref().map(text::visible), row.path.as_deref().map(text::visible));
             let by = agent.iter().map(|agent| format!(" by {agent}")).collect::<String>();
-            let summary = Some(row.summary()).filter(|it| !it.is_empty()).map(|it| format!(": {it}")).unwrap_or_default();
+            let summary =
+                Some(row.summary()).filter(|it| !it.is_empty()).map(|it| format!(": {it}")).unwrap_or_default();
             macro_rules! entry {
                 ($level:expr) => {
                     event!(
@@ -85,6 +92,6 @@ impl Journal {
     }
 
     pub fn state_changed(&self, project: &ProjectId, serving: bool) {
-        self.states.send_modify(|states| drop(states.insert(project.clone(), serving)));
+        self.states.send_modify(|states| _ = states.insert(project.clone(), serving));
     }
 }

@@ -9,7 +9,8 @@ use inotify::{Inotify, WatchMask};
 use policy::text;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use sd_notify::NotifyState;
-use tokio::io::unix::AsyncFd;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
 use wire::{LedgerKey, Places, owned, places};
@@ -60,6 +61,7 @@ async fn serve(places: Places, key: LedgerKey) -> Result<()> {
     tracing::info!("agentteams-runner {} is ready: {}", env!("CARGO_PKG_VERSION"), describe(&state.borrow()));
 
     let pulse = sd_notify::watchdog_enabled().map_or(PULSE, |limit| PULSE.min(limit / 3));
+    let mut events = [0; 4096];
     loop {
         let leaving = fleet.reconcile();
         notify(&[NotifyState::Watchdog, NotifyState::Status(&describe(&state.borrow_and_update()))]);
@@ -68,11 +70,7 @@ async fn serve(places: Places, key: LedgerKey) -> Result<()> {
             _ = interrupt.recv() => break,
             _ = state.changed() => {}
             () = tokio::time::sleep(if leaving { Duration::from_millis(20) } else { pulse }) => {}
-            ready = enrolments.readable_mut() => {
-                let mut ready = ready?;
-                while ready.get_inner_mut().read_events(&mut [0; 4096]).is_ok() {}
-                ready.clear_ready();
-            }
+            read = enrolments.read(&mut events) => drop(read?),
         }
     }
     notify(&[NotifyState::Stopping]);
@@ -80,11 +78,12 @@ async fn serve(places: Places, key: LedgerKey) -> Result<()> {
     Ok(())
 }
 
-fn watch_enrolments(places: &Places) -> std::io::Result<AsyncFd<Inotify>> {
+/// Only that there are events matters, so they are read as plain bytes.
+fn watch_enrolments(places: &Places) -> std::io::Result<pipe::Receiver> {
     owned::make_directory(&places.enrolments())?;
     let inotify = Inotify::init()?;
     inotify.watches().add(places.enrolments(), WatchMask::MOVE | WatchMask::DELETE | WatchMask::CLOSE_WRITE)?;
-    AsyncFd::new(inotify)
+    pipe::Receiver::from_owned_fd_unchecked(inotify.into())
 }
 
 /// Does nothing outside systemd.

@@ -7,7 +7,10 @@ pub const OBJECT: &str = "/dev/agentteams/Runner1";
 
 /// The user's bus, if the environment names one. Guessing it would let a scratch HOME reach the real service.
 pub fn builder<'a>() -> Option<Builder<'a>> {
-    ["DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"].iter().any(|name| std::env::var_os(name).is_some()).then(Builder::session)
+    ["DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some())
+        .then(Builder::session)
 }
 
 /// No call starts the service: an operator who stopped it to halt the agents must be able to look.

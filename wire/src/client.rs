@@ -51,7 +51,8 @@ impl Queue {
 
     /// Whether a runner has beaten lately.
     pub fn is_served(&self) -> bool {
-        let beat = fs::read_to_string(self.root.join(places::HEARTBEATS[0])).ok().and_then(|it| it.trim().parse::<f64>().ok());
+        let beat =
+            fs::read_to_string(self.root.join(places::HEARTBEATS[0])).ok().and_then(|it| it.trim().parse::<f64>().ok());
         beat.is_some_and(|beat| (jiff::Timestamp::now().as_second() - beat as i64).abs() <= STALE_SECONDS)
     }
 
@@ -93,7 +94,8 @@ impl Queue {
     /// Sends a request and gives its result.
     pub fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Refusal> {
         let result = self.send(request)?.wait(|| true)?.answer.into_result()?;
-        serde_json::from_value(result).map_err(|error| refusal!("the runner's answer is unexpected ({error}); restart it"))
+        serde_json::from_value(result)
+            .map_err(|error| refusal!("the runner's answer is unexpected ({error}); restart it"))
     }
 
     /// Gathers every page of a listing.
@@ -115,7 +117,8 @@ impl Queue {
         for blobs in blobs.chunks(1000) {
             let (total, mut bytes) = (blobs.iter().map(Blob::size).sum(), Vec::new());
             while bytes.len() < total {
-                let request = Request::ReadContent { dispatch: dispatch.cloned(), blobs: blobs.into(), skip: bytes.len() };
+                let request =
+                    Request::ReadContent { dispatch: dispatch.cloned(), blobs: blobs.into(), skip: bytes.len() };
                 let page = BASE64_STANDARD.decode(self.ask::<String>(&request)?).ok().filter(|page| !page.is_empty());
                 bytes.extend(page.ok_or_else(|| refusal!("the runner sent no content; restart it"))?);
             }
@@ -158,7 +161,8 @@ impl Ticket {
             return Ok(Some(envelope));
         }
         if !self.file.exists() {
-            let lost = || refusal!("the queue was cleared before the answer came; check the staged changes, then ask again");
+            let lost =
+                || refusal!("the queue was cleared before the answer came; check the staged changes, then ask again");
             return self.read()?.ok_or_else(lost).map(Some);
         }
         if self.runner_seen.elapsed() > Duration::from_secs(1) && self.queue.is_served() {
@@ -174,7 +178,9 @@ impl Ticket {
         let Ok(file) = fs::read(path) else { return Ok(None) };
         let envelope = self.key.open(self.id, &file).and_then(|json| serde_json::from_slice(&json).ok());
         self.answered = envelope.is_some();
-        envelope.map(Some).ok_or_else(|| refusal!("the answer's seal is broken, so it is not the runner's; tell the operator"))
+        envelope
+            .map(Some)
+            .ok_or_else(|| refusal!("the answer's seal is broken, so it is not the runner's; tell the operator"))
     }
 
     /// Waits for as long as `go_on` says. It polls, because closing an inotify descriptor takes longer than most answers.

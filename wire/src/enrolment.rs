@@ -91,7 +91,9 @@ impl Enrolment {
                 None => Ok(()),
             }
         };
-        compare().map_err(|fault: Refusal| refusal!("{fault}; the operator can undo that, or review it with `agentteams-ctl reload`"))
+        compare().map_err(|fault: Refusal| {
+            refusal!("{fault}; the operator can undo that, or review it with `agentteams-ctl reload`")
+        })
     }
 
     /// Refuses if the agents of another enrolled project could change this one.
@@ -120,7 +122,8 @@ impl Enrolment {
 /// The policy keys of the brief at `path` as it is now.
 pub fn read_policy(path: &Path) -> Result<Value, Refusal> {
     // Reading a FIFO would never end.
-    let read = || if path.metadata()?.is_file() { std::fs::read(path) } else { Err(std::io::Error::other("not a file")) };
+    let read =
+        || if path.metadata()?.is_file() { std::fs::read(path) } else { Err(std::io::Error::other("not a file")) };
     let bytes = read().map_err(|error| refusal!("the brief {} cannot be read: {error}", path.display()))?;
     Brief::policy_keys(&bytes).map_err(|fault| refusal!("{}: {fault}", path.display()))
 }

@@ -65,7 +65,9 @@ fn halve_largest(value: &mut Value) {
     match value {
         Value::String(long) => *long = text::shorten(long, long.len() / 2).into(),
         Value::Array(items) => items.truncate(items.len() / 2),
-        Value::Object(fields) => fields.values_mut().max_by_key(|it| it.to_string().len()).into_iter().for_each(halve_largest),
+        Value::Object(fields) => {
+            fields.values_mut().max_by_key(|it| it.to_string().len()).into_iter().for_each(halve_largest)
+        }
         _ => {}
     }
 }

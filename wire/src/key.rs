@@ -35,7 +35,8 @@ pub struct LedgerKey(pub(crate) Mac);
 impl LedgerKey {
     pub fn load(places: &Places) -> Result<Self, Refusal> {
         let path = places.ledger_key();
-        let missing = || refusal!("there is no ledger key at {}; run `agentteams-ctl init` in a project", path.display());
+        let missing =
+            || refusal!("there is no ledger key at {}; run `agentteams-ctl init` in a project", path.display());
         let file = owned::read_secret(&path)?.ok_or_else(missing)?;
         let text = file.trim_ascii();
         if text.is_empty() {
@@ -46,7 +47,10 @@ impl LedgerKey {
             let name = name.to_string_lossy();
             let named_as_key = name.ends_with("LEDGER_KEY") && !value.is_empty();
             if named_as_key || value.as_encoded_bytes().trim_ascii() == text {
-                refuse!("the environment variable {name} holds a ledger key; unset it, and keep the key only in {}", path.display());
+                refuse!(
+                    "the environment variable {name} holds a ledger key; unset it, and keep the key only in {}",
+                    path.display()
+                );
             }
         }
         Ok(Self::from_text(text))

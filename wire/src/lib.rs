@@ -3,8 +3,10 @@
 pub mod artifact;
 pub mod bus;
 pub mod client;
+pub mod diff;
 pub mod enrolment;
 mod envelope;
+pub mod grants;
 mod key;
 pub mod ledger;
 pub mod owned;

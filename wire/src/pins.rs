@@ -23,7 +23,11 @@ pub fn read(root: &Path) -> Result<BTreeMap<String, Sha256>, Refusal> {
     let pin = |entry: fs::DirEntry| {
         let name = entry.file_name().to_string_lossy().into_owned();
         let plain = entry.file_type().is_ok_and(|kind| kind.is_file());
-        let hash = if plain { hash(&entry.path()) } else { Err(io::Error::other("it is not a plain file and must be removed")) };
+        let hash = if plain {
+            hash(&entry.path())
+        } else {
+            Err(io::Error::other("it is not a plain file and must be removed"))
+        };
         hash.map(|hash| (name.clone(), hash)).map_err(|error| refusal!("{BIN}/{name} cannot be pinned: {error}"))
     };
     entries.flatten().map(pin).collect()

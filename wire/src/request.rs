@@ -29,24 +29,68 @@ impl Channel {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Request {
-    IssueDispatch { agent: Slug, view: Option<DispatchId>, from: Option<DispatchId> },
-    EndDispatch { dispatch_id: DispatchId },
-    ApplyProposal { artifact: Value, dry_run: Option<bool> },
-    StageProposal { artifact: Value },
-    RunRequest { artifact: Value, dry_run: Option<bool> },
+    IssueDispatch {
+        agent: Slug,
+        view: Option<DispatchId>,
+        from: Option<DispatchId>,
+    },
+    EndDispatch {
+        dispatch_id: DispatchId,
+    },
+    ApplyProposal {
+        artifact: Value,
+        dry_run: Option<bool>,
+    },
+    StageProposal {
+        artifact: Value,
+    },
+    RunRequest {
+        artifact: Value,
+        dry_run: Option<bool>,
+    },
     /// Lists the changes staged after row `after`, as many as fit an envelope.
-    ListStaged { select: Option<Selection>, settled: Option<bool>, after: Option<u64> },
-    ShowStaged { sid: String },
-    ApplyStaged { sid: String, any_branch: Option<bool> },
-    RejectStaged { sid: String, reason: Option<String> },
-    ApplySet { names: Vec<String>, any_branch: Option<bool> },
-    RejectSet { select: Selection, reason: Option<String> },
-    RebaseSet { select: Selection },
+    ListStaged {
+        select: Option<Selection>,
+        settled: Option<bool>,
+        after: Option<u64>,
+    },
+    ShowStaged {
+        sid: String,
+    },
+    ApplyStaged {
+        sid: String,
+        any_branch: Option<bool>,
+    },
+    RejectStaged {
+        sid: String,
+        reason: Option<String>,
+    },
+    ApplySet {
+        names: Vec<String>,
+        any_branch: Option<bool>,
+    },
+    RejectSet {
+        select: Selection,
+        reason: Option<String>,
+    },
+    RebaseSet {
+        select: Selection,
+    },
     /// Like `ListStaged`, for the changes that a dispatch sees.
-    ListView { dispatch: Nonce, after: Option<u64> },
+    ListView {
+        dispatch: Nonce,
+        after: Option<u64>,
+    },
     /// The blobs' bytes end to end from `skip` on, as many as fit an envelope.
-    ReadContent { dispatch: Option<Nonce>, blobs: Vec<Blob>, skip: usize },
-    Undo { rows: Option<Vec<u64>>, dispatch_id: Option<DispatchId> },
+    ReadContent {
+        dispatch: Option<Nonce>,
+        blobs: Vec<Blob>,
+        skip: usize,
+    },
+    Undo {
+        rows: Option<Vec<u64>>,
+        dispatch_id: Option<DispatchId>,
+    },
     VerifyLedger {},
     Status {},
 }
@@ -79,7 +123,10 @@ impl Request {
     /// Whether serving it changes nothing, so that it leaves no row.
     pub fn only_looks(&self) -> bool {
         use Request::*;
-        matches!(self, ListStaged { .. } | ShowStaged { .. } | ListView { .. } | ReadContent { .. } | VerifyLedger {} | Status {})
+        matches!(
+            self,
+            ListStaged { .. } | ShowStaged { .. } | ListView { .. } | ReadContent { .. } | VerifyLedger {} | Status {}
+        )
     }
 }
 

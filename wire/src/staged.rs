@@ -124,6 +124,11 @@ impl Entry {
         Blob::new(self.content_sha256, self.stored)
     }
 
+    /// `None` leaves it as it is on disk.
+    pub fn execute_bit(&self) -> Option<bool> {
+        self.executable.or(self.mode.map(|mode| mode & 0o100 != 0))
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires.parse::<Timestamp>().is_ok_and(|expires| now >= expires)
     }

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use self::tree::Tree;
 
 /// The most text in a reply. Harnesses drop or file away a tool result that is much longer.
-const REPLY_BYTES: usize = 64 << 10;
+pub const REPLY_BYTES: usize = 64 << 10;
 
 /// The directory beneath which every read is opened.
 pub struct Project {

@@ -55,15 +55,22 @@ impl Engine {
         for entry in &entries {
             let (path, id) = (&entry.path, entry.dispatch_id);
             if entry.has_expired(turn.now) {
-                refuse!("the change to {path} has expired; stage it again with `agentteams-ctl dispatch {} --from {id}`", entry.agent);
+                refuse!(
+                    "the change to {path} has expired; stage it again with `agentteams-ctl dispatch {} --from {id}`",
+                    entry.agent
+                );
             }
             if !paths.insert(path) {
-                refuse!("two of these changes are to {path}; approve one set, then `agentteams-ctl staged rebase` the other");
+                refuse!(
+                    "two of these changes are to {path}; approve one set, then `agentteams-ctl staged rebase` the other"
+                );
             }
             if let (Some(made_on), Some(current), false) = (&entry.branch, &branch, any_branch)
                 && made_on != current
             {
-                refuse!("{path} was staged on branch {made_on}, and the project is on {current}; switch back, or pass --any-branch");
+                refuse!(
+                    "{path} was staged on branch {made_on}, and the project is on {current}; switch back, or pass --any-branch"
+                );
             }
             let mut draft = redraft(&approved.policy, &entry.agent, entry)?;
             let found = self.tree.read(path)?;
@@ -73,7 +80,8 @@ impl Engine {
                      merge with `agentteams-ctl staged rebase --dispatch {id}`, or reject it"
                 );
             }
-            (draft.row.sid, draft.row.dispatch_id, draft.row.base_mode) = (Some(entry.sid), Some(id), found.map(|it| it.mode));
+            (draft.row.sid, draft.row.dispatch_id, draft.row.base_mode) =
+                (Some(entry.sid), Some(id), found.map(|it| it.mode));
             drafts.push(draft);
         }
         let checked = self.check(turn, drafts)?;

@@ -32,7 +32,11 @@ impl Sender {
     /// On the MCP channel, refuses a tool that the brief does not give this agent.
     pub fn check_tool(&self, turn: &Turn<'_>, tool: Tool) -> Result<(), Halt> {
         if turn.channel == Channel::Mcp && !turn.approved?.policy.brief().tools(self.agent.as_str()).contains(&tool) {
-            refuse!("{} does not have {tool}; the operator can add {} to its mcp_grants", self.agent, text::list(tool.granted_by()));
+            refuse!(
+                "{} does not have {tool}; the operator can add {} to its mcp_grants",
+                self.agent,
+                text::list(tool.granted_by())
+            );
         }
         Ok(())
     }
@@ -43,7 +47,13 @@ pub(super) fn unknown(id: DispatchId) -> Refusal {
 }
 
 impl Engine {
-    pub(super) fn issue(&mut self, turn: &mut Turn<'_>, agent: &Slug, view: Option<DispatchId>, from: Option<DispatchId>) -> Served {
+    pub(super) fn issue(
+        &mut self,
+        turn: &mut Turn<'_>,
+        agent: &Slug,
+        view: Option<DispatchId>,
+        from: Option<DispatchId>,
+    ) -> Served {
         let policy = &turn.approved?.policy;
         if !policy.brief().knows(agent.as_str()) {
             refuse!("the brief has no agent {agent}; its agents are: {}", text::list(policy.brief().agents()));
@@ -62,7 +72,8 @@ impl Engine {
         let view = view.map(|id| self.pending_set(id)).transpose()?;
         let (restaged, reason) = from.map(|id| self.rework(turn, &sender, id)).transpose()?.unwrap_or_default();
         let shown: Vec<_> = view.iter().flatten().map(|entry| entry.path.as_str()).collect();
-        let staged = restaged.iter().filter(|row| row.action == action::STAGE_PROPOSAL).filter_map(|row| row.path.as_deref());
+        let staged =
+            restaged.iter().filter(|row| row.action == action::STAGE_PROPOSAL).filter_map(|row| row.path.as_deref());
         let result = json!({
             "nonce": sender.nonce, "dispatch_id": sender.dispatch, "agent": agent,
             "expires": time(turn.now + limits::DISPATCH_LIFE), "max_uses": policy.brief().max_uses(agent.as_str()),
@@ -80,8 +91,10 @@ impl Engine {
     /// Its staged changes stay, to be approved or rejected.
     pub(super) fn end(&mut self, turn: &mut Turn<'_>, id: DispatchId) -> Served {
         let dispatch = self.state.dispatch(id).filter(|dispatch| !dispatch.ended).ok_or_else(|| unknown(id))?;
-        let result = json!({"dispatch_id": id, "agent": dispatch.agent, "ended": true, "still_staged": dispatch.staged.len()});
-        let row = Row { agent: Some(dispatch.agent.to_string()), dispatch_id: Some(id), ..Row::new(action::END_DISPATCH) };
+        let result =
+            json!({"dispatch_id": id, "agent": dispatch.agent, "ended": true, "still_staged": dispatch.staged.len()});
+        let row =
+            Row { agent: Some(dispatch.agent.to_string()), dispatch_id: Some(id), ..Row::new(action::END_DISPATCH) };
         self.record(Some(turn.id), [row]);
         self.free_layers(turn.approved?.policy.brief(), turn.confiner, turn.now);
         Ok(result.into())
@@ -106,12 +119,18 @@ impl Engine {
         let known = self.state.dispatch(nonce.dispatch_id()).filter(|it| it.nonce_mac == self.key.fingerprint(nonce));
         // The same words for all of these, so that an agent cannot probe for another's nonce.
         let Some(dispatch) = known.filter(own).filter(|dispatch| !dispatch.is_over(turn.now)) else {
-            refuse!("the dispatch nonce is unknown, expired or not this agent's; ask the orchestrator for a new dispatch");
+            refuse!(
+                "the dispatch nonce is unknown, expired or not this agent's; ask the orchestrator for a new dispatch"
+            );
         };
         let agent = &dispatch.agent;
         match (turn.channel, turn.approved?.policy.brief().mcp_grants.contains_key(agent)) {
-            (Channel::Mcp, false) => refuse!("{agent} is not in mcp_grants; return an artifact to the orchestrator instead"),
-            (Channel::Orchestrator, true) => refuse!("{agent} is in mcp_grants, so it must ask through its own MCP tools"),
+            (Channel::Mcp, false) => {
+                refuse!("{agent} is not in mcp_grants; return an artifact to the orchestrator instead")
+            }
+            (Channel::Orchestrator, true) => {
+                refuse!("{agent} is in mcp_grants, so it must ask through its own MCP tools")
+            }
             _ => Ok(dispatch),
         }
     }
@@ -123,11 +142,17 @@ impl Engine {
         let (agent, uses) = (&dispatch.agent, turn.approved?.policy.brief().max_uses(dispatch.agent.as_str()));
         turn.work.about.agent = Some(agent.to_string());
         if dispatch.attempts >= uses.saturating_mul(limits::ATTEMPTS_PER_USE) {
-            refuse!("this dispatch has made all {} of its attempts; ask the orchestrator for a new one", dispatch.attempts);
+            refuse!(
+                "this dispatch has made all {} of its attempts; ask the orchestrator for a new one",
+                dispatch.attempts
+            );
         }
         turn.work.about.dispatch_id = Some(dispatch.id);
         if dispatch.uses >= uses {
-            refuse!("this dispatch has spent its {uses} uses (max_uses); ask the orchestrator for a new one, with --from {}", dispatch.id);
+            refuse!(
+                "this dispatch has spent its {uses} uses (max_uses); ask the orchestrator for a new one, with --from {}",
+                dispatch.id
+            );
         }
         if claimed.is_some_and(|claimed| claimed != agent.as_str()) {
             refuse!("the artifact names another agent than its dispatch, which is {agent}'s; leave \"agent\" out");

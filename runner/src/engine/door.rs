@@ -99,10 +99,12 @@ impl Engine {
         if due.is_empty() {
             return Ok(results);
         }
-        let (policy, confiner, shelf) = (turn.approved?.policy.clone(), turn.confiner.clone(), self.store.shelf().clone());
+        let (policy, confiner, shelf) =
+            (turn.approved?.policy.clone(), turn.confiner.clone(), self.store.shelf().clone());
         Err(Halt::job(move |work, cancel| {
             for (key, name, gate, path, body) in due {
-                let ended = shelf.load(&body).and_then(|content| confiner.gate(&policy, &gate, &path, &content, cancel));
+                let ended =
+                    shelf.load(&body).and_then(|content| confiner.gate(&policy, &gate, &path, &content, cancel));
                 let ended = ended.map_err(|fault| refusal!("gate {name} cannot check {path}: {fault}"));
                 if work.gates.entry(key).or_insert(ended.and_then(|ended| verdict(name, &path, &ended))).is_err() {
                     return;
@@ -128,7 +130,14 @@ impl Engine {
             self.check_no_clash(dispatch, path.path())?;
             let mut keep = |body: Option<Body>| body.map(|body| self.store.keep(&body)).transpose();
             let (base_stored, stored, sid) = (keep(before)?, keep(after)?, Some(wire::random()));
-            rows.push(Row { action: action::STAGE_PROPOSAL.into(), sid, base_stored, stored, branch: branch.clone(), ..row });
+            rows.push(Row {
+                action: action::STAGE_PROPOSAL.into(),
+                sid,
+                base_stored,
+                stored,
+                branch: branch.clone(),
+                ..row
+            });
         }
         Ok(rows)
     }
@@ -156,7 +165,8 @@ impl Engine {
             contents.push(after);
         }
         let (agent, request) = (files.first().and_then(|file| file.agent.clone()), Some(turn.id));
-        let start = Row { agent, sid: Some(wire::random()), then: Some(action.into()), files, ..Row::new(action::WRITE_START) };
+        let start =
+            Row { agent, sid: Some(wire::random()), then: Some(action.into()), files, ..Row::new(action::WRITE_START) };
         self.record(request, [start.clone()]);
         self.commit().map_err(Halt::Broken)?;
         let mut landing = Landing::new(&self.tree, self.store.shelf(), &start);
@@ -193,9 +203,16 @@ fn verdict(gate: String, path: &RelPath, ended: &Ended) -> Result<GateResult, Re
             let output = [ended.stdout.trim_end(), ended.stderr.trim_end()].join("\n");
             let end = &output[output.ceil_char_boundary(output.len().saturating_sub(2000))..];
             let hint = ended.hint.iter().map(|hint| format!("\n{hint}")).collect::<String>();
-            refuse!("gate {gate} refused {path} (exit {exit}); fix what it reports:\n{}{hint}", text::visible_lines(end.trim()))
+            refuse!(
+                "gate {gate} refused {path} (exit {exit}); fix what it reports:\n{}{hint}",
+                text::visible_lines(end.trim())
+            )
         }
-        Ending::TimedOut => refuse!("gate {gate} timed out on {path} after {} s; tell the operator", limits::GATE_TIME.as_secs()),
-        Ending::Cancelled | Ending::DiskFull => refuse!("gate {gate} was stopped before it had judged {path}; ask again"),
+        Ending::TimedOut => {
+            refuse!("gate {gate} timed out on {path} after {} s; tell the operator", limits::GATE_TIME.as_secs())
+        }
+        Ending::Cancelled | Ending::DiskFull => {
+            refuse!("gate {gate} was stopped before it had judged {path}; ask again")
+        }
     }
 }

@@ -63,7 +63,8 @@ impl Engine {
         let mut entries: Vec<_> = found.into_values().collect();
         entries.sort_by_key(|entry| entry.row);
         for entry in entries.iter_mut().filter(|entry| !self.state.sids.contains_key(&entry.sid)) {
-            entry.settled = outcomes.remove(&Some(entry.sid)).or(Some(Settled { action: "replaced".into(), reason: None }));
+            entry.settled =
+                outcomes.remove(&Some(entry.sid)).or(Some(Settled { action: "replaced".into(), reason: None }));
         }
         if entries.is_empty() {
             refuse!("the ledger has no such staged change; `agentteams-ctl log --action stage-proposal` lists them");

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use base64::prelude::*;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use policy::{Refusal, Tool, json, limits, refusal, refuse, text};
 use serde_json::json;
 use wire::request::{Channel, Selection};
@@ -36,18 +37,28 @@ impl Engine {
         let mut chosen = BTreeMap::new();
         for name in names {
             let entries = self.named(&typed(name)?)?;
-            chosen.extend(entries.iter().flat_map(|it| self.state.partner(it)).chain(entries.iter().copied()).map(|it| (it.row, it)));
+            chosen.extend(
+                entries
+                    .iter()
+                    .flat_map(|it| self.state.partner(it))
+                    .chain(entries.iter().copied())
+                    .map(|it| (it.row, it)),
+            );
         }
         Ok(chosen.into_values().map(|entry| self.current(entry)).collect())
     }
 
     fn named(&self, start: &str) -> Result<Vec<&Entry>, Refusal> {
-        let bound = |fill: &str| format!("{start}{}", fill.repeat(32usize.saturating_sub(start.len()))).parse::<Sid>().ok();
+        let bound =
+            |fill: &str| format!("{start}{}", fill.repeat(32usize.saturating_sub(start.len()))).parse::<Sid>().ok();
         let sids = bound("0").zip(bound("f")).into_iter().flat_map(|(low, high)| self.state.sids.range(low..=high));
         let mut found: Vec<Vec<_>> = sids.map(|(_, row)| vec![&*self.state.staged[row]]).collect();
         if found.is_empty() {
             let sets = self.state.dispatches().filter(|it| !it.staged.is_empty()).map(|it| self.describe(it));
-            found.extend(sets.filter(|set| set.digest.to_string().starts_with(start)).map(|set| self.state.set(set.dispatch_id).collect()));
+            found.extend(
+                sets.filter(|set| set.digest.to_string().starts_with(start))
+                    .map(|set| self.state.set(set.dispatch_id).collect()),
+            );
         }
         match found.len() {
             1 => Ok(found.remove(0)),
@@ -62,7 +73,9 @@ impl Engine {
     pub(super) fn pending_set(&self, id: DispatchId) -> Result<Vec<Entry>, Refusal> {
         let mut set: Vec<_> = self.state.set(id).map(|entry| self.current(entry)).collect();
         set.sort_by_key(|entry| entry.row);
-        (!set.is_empty()).then_some(set).ok_or_else(|| refusal!("dispatch {id} has nothing staged; see `agentteams-ctl staged list`"))
+        (!set.is_empty())
+            .then_some(set)
+            .ok_or_else(|| refusal!("dispatch {id} has nothing staged; see `agentteams-ctl staged list`"))
     }
 
     /// Half of a move whose other half was replaced is just a write or a delete.
@@ -84,7 +97,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn list(&self, turn: &Turn<'_>, select: Option<&Selection>, settled: bool, after: Option<u64>) -> Served {
+    pub(super) fn list(
+        &self,
+        turn: &Turn<'_>,
+        select: Option<&Selection>,
+        settled: bool,
+        after: Option<u64>,
+    ) -> Served {
         let mut listing = match select {
             None => page(self.state.staged.values().map(|entry| self.current(entry)), after),
             Some(select) => match self.select(select) {
@@ -96,9 +115,11 @@ impl Engine {
         let mut writers: HashMap<_, Vec<_>> = HashMap::new();
         self.state.staged.values().for_each(|entry| writers.entry(&entry.path).or_default().push(entry.dispatch_id));
         for entry in listing.staged.iter_mut().filter(|entry| entry.settled.is_none()) {
-            entry.overlaps = writers[&entry.path].iter().copied().filter(|id| *id != entry.dispatch_id).take(4).collect();
+            entry.overlaps =
+                writers[&entry.path].iter().copied().filter(|id| *id != entry.dispatch_id).take(4).collect();
         }
-        let ids: BTreeSet<_> = listing.staged.iter().filter(|it| it.settled.is_none()).map(|it| it.dispatch_id).collect();
+        let ids: BTreeSet<_> =
+            listing.staged.iter().filter(|it| it.settled.is_none()).map(|it| it.dispatch_id).collect();
         listing.sets = ids.into_iter().filter_map(|id| self.state.dispatch(id)).map(|it| self.describe(it)).collect();
         // The sets and overlaps come on top of the page.
         while listing.staged.len() > 1 && size(&listing) > limits::ENVELOPE_BYTES - 1024 {
@@ -118,7 +139,10 @@ impl Engine {
     pub(super) fn list_view(&self, turn: &Turn<'_>, nonce: &Nonce, after: Option<u64>, approved: &Approved) -> Served {
         let dispatch = self.identify(turn, nonce)?;
         if !approved.policy.brief().tools(dispatch.agent.as_str()).contains(&Tool::ReadFileHashed) {
-            refuse!("{} does not have the read tools; the operator can add read_file_hashed to its mcp_grants", dispatch.agent);
+            refuse!(
+                "{} does not have the read tools; the operator can add read_file_hashed to its mcp_grants",
+                dispatch.agent
+            );
         }
         let readable = |entry: &Entry| entry.path.check_read(approved.policy.brief_path()).is_ok();
         let listing = page(self.view(dispatch).into_iter().filter(readable), after);
@@ -132,12 +156,19 @@ impl Engine {
             "kind": entry.kind, "agent": entry.agent, "path": entry.path, "base_sha256": entry.base_sha256, "rationale": entry.rationale,
         });
         if let Some(blob) = entry.after() {
-            result["artifact"]["content"] = String::from_utf8_lossy(&self.store.shelf().load(&Body::Kept(blob))?).into();
+            result["artifact"]["content"] =
+                String::from_utf8_lossy(&self.store.shelf().load(&Body::Kept(blob))?).into();
         }
         Ok(result.into())
     }
 
-    pub(super) fn read_content(&self, turn: &Turn<'_>, nonce: Option<&Nonce>, blobs: &[Blob], mut skip: usize) -> Served {
+    pub(super) fn read_content(
+        &self,
+        turn: &Turn<'_>,
+        nonce: Option<&Nonce>,
+        blobs: &[Blob],
+        mut skip: usize,
+    ) -> Served {
         if turn.channel == Channel::Mcp {
             self.identify(turn, nonce.ok_or_else(|| refusal!("the request has no \"dispatch\"; give the nonce"))?)?;
         }

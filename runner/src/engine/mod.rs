@@ -21,10 +21,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use policy::grant::{Verified, time};
+use policy::grant::time;
 use policy::{Refusal, refuse};
-use serde_json::Value;
 pub use turn::{Claim, Halt, Job, Turn, Work};
+use wire::grants::Judged;
 use wire::ledger::{Row, action};
 use wire::request::{Channel, Selection};
 use wire::status::{Activity, LedgerStatus, Running};
@@ -45,8 +45,7 @@ pub struct Engine {
     ledger: Ledger,
     store: Store,
     state: State,
-    /// Each record of the grants file with its verdict.
-    grants: Vec<(Value, Result<Verified, Refusal>)>,
+    grants: Vec<Judged>,
     /// The rows of requests that were served before a restart and are still in the queue.
     unanswered: HashMap<RequestId, Rows>,
     /// Dispatches that have layers to free.
@@ -84,12 +83,16 @@ impl Engine {
             Request::ShowStaged { sid } => self.show(&named(sid)),
             Request::ReadContent { dispatch, blobs, skip } => self.read_content(turn, dispatch.as_ref(), blobs, *skip),
             Request::ApplyStaged { sid, any_branch } => self.approve(turn, &named(sid), set(any_branch)),
-            Request::ApplySet { names, any_branch } => self.approve(turn, &Selection::Names(names.clone()), set(any_branch)),
+            Request::ApplySet { names, any_branch } => {
+                self.approve(turn, &Selection::Names(names.clone()), set(any_branch))
+            }
             Request::RejectStaged { sid, reason } => self.reject(turn, &named(sid), reason.as_deref()),
             Request::RejectSet { select, reason } => self.reject(turn, select, reason.as_deref()),
             Request::RebaseSet { select } => self.rebase(turn, select),
             Request::Undo { rows, dispatch_id } => self.undo(turn, rows.as_deref().unwrap_or_default(), *dispatch_id),
-            Request::VerifyLedger {} | Request::Status {} => unreachable!("the project answers these, even when paused"),
+            Request::VerifyLedger {} | Request::Status {} => {
+                unreachable!("the project answers these, even when paused")
+            }
         }
     }
 
@@ -173,7 +176,7 @@ impl Engine {
             running: self.state.running.values().filter_map(running).collect(),
             dispatches: self.state.dispatches().filter(|dispatch| !dispatch.is_over(now)).count(),
             staged: self.state.staged.len(),
-            grants: self.grant_statuses(now),
+            grants: self.grants.iter().map(|grant| grant.status(&self.state.grants, now)).collect(),
             ledger: LedgerStatus { rows: self.ledger.count(), bytes: self.ledger.bytes() },
             audit: self.state.audit.clone(),
         }

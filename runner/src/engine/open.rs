@@ -25,17 +25,26 @@ struct Replay {
 
 impl Engine {
     /// `queued` are the requests that are waiting, some of which may have been served already.
-    pub fn open(root: &Path, state: &Path, key: &LedgerKey, witness: Witness, queued: &HashSet<RequestId>) -> Result<Self, Refusal> {
+    pub fn open(
+        root: &Path,
+        state: &Path,
+        key: &LedgerKey,
+        witness: Witness,
+        queued: &HashSet<RequestId>,
+    ) -> Result<Self, Refusal> {
         let tree = Tree::open(root)?;
         let (ours, request) = (Finder::new(LIVE_FROM), Finder::new(REQUEST));
         let is_queued = |line: &[u8]| {
-            let id = request.find(line).and_then(|at| str::from_utf8(line[at + REQUEST.len()..].get(..32)?).ok()?.parse().ok());
+            let id = request
+                .find(line)
+                .and_then(|at| str::from_utf8(line[at + REQUEST.len()..].get(..32)?).ok()?.parse().ok());
             id.is_some_and(|id| queued.contains(&id))
         };
         // Every row is verified, but parsing them all would take longer than that.
         let fold = |replay: &mut Replay, number: u64, line: &[u8]| {
             let action = Row::action_of(line);
-            let live = LASTING.iter().any(|it| it.as_bytes() == action) || (number >= replay.live_from && ours.find(line).is_some());
+            let live = LASTING.iter().any(|it| it.as_bytes() == action)
+                || (number >= replay.live_from && ours.find(line).is_some());
             let unanswered = !queued.is_empty() && is_queued(line);
             let Some(row) = (live || unanswered).then(|| Row::parse(line)).flatten() else { return };
             if live {
@@ -61,7 +70,9 @@ impl Engine {
             news: Vec::new(),
         };
         engine.record(None, repair.map(|reason| Row { reason: Some(reason), ..Row::new(action::REPAIR) }));
-        engine.settle().map_err(|error| refusal!("an interrupted write cannot be settled: {error}; check the disk and its free space"))?;
+        engine.settle().map_err(|error| {
+            refusal!("an interrupted write cannot be settled: {error}; check the disk and its free space")
+        })?;
         engine.unanswered.retain(|id, _| queued.contains(id));
         Ok(engine)
     }
@@ -71,10 +82,14 @@ impl Engine {
         if let Some((_, start)) = &self.state.landing {
             let whole = Landing::new(&self.tree, self.store.shelf(), start).recover()?;
             let reason = "the runner stopped during the write, and nothing of it was kept";
-            outcomes.push((start.request, if whole { super::door::landed(start) } else { vec![super::door::aborted(start, reason)] }));
+            outcomes.push((
+                start.request,
+                if whole { super::door::landed(start) } else { vec![super::door::aborted(start, reason)] },
+            ));
         }
         for (_, start) in self.state.running.values() {
-            let reason = Some("the runner stopped while the command ran, and none of its changes was kept; run it again".into());
+            let reason =
+                Some("the runner stopped while the command ran, and none of its changes was kept; run it again".into());
             let row = Row { action: action::RUN_REQUEST_STOPPED.into(), reason, spends: false, ..start.clone() };
             outcomes.push((start.request, vec![row]));
         }

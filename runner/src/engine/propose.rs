@@ -47,7 +47,8 @@ impl Start<'_> {
         let mode = row.mode.or(earlier.and_then(|staged| staged.mode));
         let executable = executable.or(earlier.and_then(|staged| staged.executable));
         // Kept only if it changes something, so that a reviewer sees it only then.
-        let executable = executable.filter(|&wanted| after.is_some() && (mode.is_some() || wanted != self.is_executable_on_disk()));
+        let executable =
+            executable.filter(|&wanted| after.is_some() && (mode.is_some() || wanted != self.is_executable_on_disk()));
         let moved_from = row.moved_from.clone().or(earlier.and_then(|staged| staged.moved_from.clone()));
         let row = Row { executable, mode, moved_from, base_mode: self.mode, ..row };
         Draft { path: self.path, before: self.before, after, named_gates: Vec::new(), row }
@@ -95,12 +96,22 @@ impl Engine {
         Ok(result.into())
     }
 
-    fn drafts(&self, turn: &mut Turn<'_>, sender: &Sender, artifact: Artifact, route: Route) -> Result<Vec<Draft>, Halt> {
+    fn drafts(
+        &self,
+        turn: &mut Turn<'_>,
+        sender: &Sender,
+        artifact: Artifact,
+        route: Route,
+    ) -> Result<Vec<Draft>, Halt> {
         let (tool, paths, base, rationale) = match &artifact {
             Artifact::Change(it) => (Tool::WriteFile, vec![&it.path], it.base_sha256, &it.rationale),
             Artifact::Edit(it) => (Tool::EditFile, vec![&it.path], it.base_sha256, &it.rationale),
-            Artifact::Delete { path, base_sha256, rationale } => (Tool::DeleteFile, vec![path], *base_sha256, rationale),
-            Artifact::Move { from, to, base_sha256, rationale } => (Tool::MoveFile, vec![from, to], *base_sha256, rationale),
+            Artifact::Delete { path, base_sha256, rationale } => {
+                (Tool::DeleteFile, vec![path], *base_sha256, rationale)
+            }
+            Artifact::Move { from, to, base_sha256, rationale } => {
+                (Tool::MoveFile, vec![from, to], *base_sha256, rationale)
+            }
             Artifact::Command(_) => refuse!("this is a command, not a change; send it with `run`"),
         };
         sender.check_tool(turn, tool)?;
@@ -111,7 +122,9 @@ impl Engine {
         let set = (route == Route::Stage).then_some(sender.dispatch);
         let start = self.start(paths.remove(0), base, set)??;
         let path = start.path.path().clone();
-        let existing = |body: Option<Body>| body.ok_or_else(|| refusal!("{path} does not exist; check the path, or use write_file"));
+        let existing = |body: Option<Body>| {
+            body.ok_or_else(|| refusal!("{path} does not exist; check the path, or use write_file"))
+        };
         let row = Row { rationale: Some(sender.words(&rationale.0)), ..sender.row() };
         Ok(match artifact {
             Artifact::Change(change) => {
@@ -144,7 +157,12 @@ impl Engine {
 
     /// Checks `base` against the disk and, for a change that joins the set of `dispatch`, against that set.
     /// The outer error is a path that cannot be written at all, and the inner one a stale base.
-    pub(super) fn start(&self, path: Writable, base: Base, dispatch: Option<DispatchId>) -> Result<Result<Start<'_>, Refusal>, Refusal> {
+    pub(super) fn start(
+        &self,
+        path: Writable,
+        base: Base,
+        dispatch: Option<DispatchId>,
+    ) -> Result<Result<Start<'_>, Refusal>, Refusal> {
         let (on_disk, mode) = self.tree.read(path.path())?.map(|found| (found.body, found.mode)).unzip();
         let staged = dispatch.and_then(|dispatch| self.state.staged_at(dispatch, path.path().as_str()));
         if base == Body::base(on_disk.as_ref()) {
@@ -153,12 +171,20 @@ impl Engine {
             return Ok(Ok(Start { path, before, mode, named: on_disk, staged }));
         }
         if let Some(entry) = staged.filter(|staged| base == staged.content_sha256.into()) {
-            return Ok(Ok(Start { path, before: entry.before().map(Body::Kept), mode, named: entry.after().map(Body::Kept), staged }));
+            return Ok(Ok(Start {
+                path,
+                before: entry.before().map(Body::Kept),
+                mode,
+                named: entry.after().map(Body::Kept),
+                staged,
+            }));
         }
         // The present hash is left out: it would let an agent overwrite what it has not read.
         let path = path.path();
         Ok(Err(match (base, on_disk.is_some() || staged.is_some()) {
-            (Base::Absent, _) => refusal!("{path} exists already (stale base); read it and give its hash as base_sha256"),
+            (Base::Absent, _) => {
+                refusal!("{path} exists already (stale base); read it and give its hash as base_sha256")
+            }
             (_, false) => refusal!("{path} does not exist (stale base); give \"absent\" as base_sha256 to create it"),
             _ => refusal!("{path} has changed since it was read (stale base); read it again and give the new hash"),
         }))

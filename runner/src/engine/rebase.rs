@@ -23,7 +23,9 @@ impl Engine {
         }
         turn.claim_paths(Some(dispatch), entries.iter().map(|entry| entry.path.clone()).collect())?;
         let (branch, drafts) = (turn.approved?.branch(), self.on_present_files(turn, agent, &entries)?);
-        let moved = |(entry, draft): &(&Entry, Draft)| entry.base_sha256 != Body::base(draft.before.as_ref()) || entry.branch != branch || draft.is_void();
+        let moved = |(entry, draft): &(&Entry, Draft)| {
+            entry.base_sha256 != Body::base(draft.before.as_ref()) || entry.branch != branch || draft.is_void()
+        };
         let checked = self.check(turn, entries.iter().zip(drafts).filter(moved).map(|(_, draft)| draft).collect())?;
         let rows = self.stage(turn, dispatch, checked)?;
         let rows = self.record(Some(turn.id), rows);
@@ -31,8 +33,18 @@ impl Engine {
     }
 
     /// The rows that hand the unlanded changes of dispatch `from` to `sender`, and why they were rejected.
-    pub(super) fn rework(&mut self, turn: &mut Turn<'_>, sender: &Sender, from: DispatchId) -> Result<(Vec<Row>, Option<String>), Halt> {
-        let open = |entry: &Entry| entry.settled.as_ref().is_none_or(|it| [action::REJECT_STAGED, action::EXPIRE_STAGED].contains(&&*it.action));
+    pub(super) fn rework(
+        &mut self,
+        turn: &mut Turn<'_>,
+        sender: &Sender,
+        from: DispatchId,
+    ) -> Result<(Vec<Row>, Option<String>), Halt> {
+        let open = |entry: &Entry| {
+            entry
+                .settled
+                .as_ref()
+                .is_none_or(|it| [action::REJECT_STAGED, action::EXPIRE_STAGED].contains(&&*it.action))
+        };
         let mut entries = self.remembered(turn, &Selection::DispatchId(from))?;
         entries.retain(open);
         if entries.is_empty() {
@@ -51,10 +63,15 @@ impl Engine {
         let mut rows = self.stage(turn, sender.dispatch, checked)?;
         let handed_on = Some(format!("handed on to dispatch {}", sender.dispatch));
         rows.extend(self.state.set(from).map(|entry| settling(action::WITHDRAW_STAGED, entry, handed_on.clone())));
-        let mut reasons: Vec<_> = entries.iter().filter_map(|entry| entry.settled.as_ref()?.reason.as_deref()).collect();
+        let mut reasons: Vec<_> =
+            entries.iter().filter_map(|entry| entry.settled.as_ref()?.reason.as_deref()).collect();
         reasons.sort_unstable();
         reasons.dedup();
-        Ok((rows, (!reasons.is_empty()).then(|| policy::text::shorten(&reasons.join("\n"), policy::limits::PROSE_BYTES).into())))
+        Ok((
+            rows,
+            (!reasons.is_empty())
+                .then(|| policy::text::shorten(&reasons.join("\n"), policy::limits::PROSE_BYTES).into()),
+        ))
     }
 
     /// A draft for each entry, from the file as it is on disk. Any conflict refuses them all.
@@ -80,7 +97,9 @@ impl Engine {
         }
         if !due.is_empty() {
             let shelf = self.store.shelf().clone();
-            return Err(Halt::job(move |work, _| work.merges.extend(due.into_iter().map(|(key, versions)| (key, merge(&shelf, versions))))));
+            return Err(Halt::job(move |work, _| {
+                work.merges.extend(due.into_iter().map(|(key, versions)| (key, merge(&shelf, versions))))
+            }));
         }
         if !conflicts.is_empty() {
             refuse!(
@@ -95,7 +114,9 @@ impl Engine {
 
 fn merge(shelf: &Shelf, versions: [Option<Body>; 3]) -> Result<Body, Refusal> {
     let [ancestor, ours, theirs] = match versions {
-        [Some(ancestor), Some(ours), Some(theirs)] => [shelf.load(&ancestor)?, shelf.load(&ours)?, shelf.load(&theirs)?],
+        [Some(ancestor), Some(ours), Some(theirs)] => {
+            [shelf.load(&ancestor)?, shelf.load(&ours)?, shelf.load(&theirs)?]
+        }
         [None, ..] => refuse!("both sides created it"),
         _ => refuse!("one side changed it and the other deleted it"),
     };

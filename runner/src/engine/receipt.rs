@@ -41,7 +41,9 @@ pub fn of(rows: &[(u64, Row)]) -> Value {
 pub fn changes(rows: &[(u64, Row)]) -> Value {
     let brief = |(number, row): &(u64, Row)| match row.action.as_str() {
         action::WITHDRAW_STAGED => json!({"row": number, "path": row.path, "withdrawn": true}),
-        action::STAGE_PROPOSAL if row.new.is_some() => json!({"path": row.path, "sid": row.sid, "kind": row.kind, "new_sha256": row.new}),
+        action::STAGE_PROPOSAL if row.new.is_some() => {
+            json!({"path": row.path, "sid": row.sid, "kind": row.kind, "new_sha256": row.new})
+        }
         _ => json!({"row": number, "path": row.path, "sid": row.sid, "kind": row.kind}),
     };
     rows.iter().map(brief).collect()
@@ -49,17 +51,25 @@ pub fn changes(rows: &[(u64, Row)]) -> Value {
 
 /// The answer that a request's rows stand for. `None` if it has had no effect, and can be served anew.
 pub fn after_restart(rows: &[(u64, Row)]) -> Option<Answer> {
-    let start = rows.iter().rposition(|(_, row)| [action::WRITE_START, action::WRITE_ABORT, action::RUN_REQUEST_START].contains(&&*row.action));
+    let start = rows.iter().rposition(|(_, row)| {
+        [action::WRITE_START, action::WRITE_ABORT, action::RUN_REQUEST_START].contains(&&*row.action)
+    });
     let rows = &rows[start.map_or(0, |at| at + 1)..];
     let (_, first) = rows.first()?;
     Some(match (first.action.as_str(), &first.reason) {
-        (action::ISSUE_DISPATCH, _) => refusal!("the runner restarted before it could hand out the nonce; dispatch again").into(),
+        (action::ISSUE_DISPATCH, _) => {
+            refusal!("the runner restarted before it could hand out the nonce; dispatch again").into()
+        }
         (action::RUN_REQUEST, None) => {
-            let why = refusal!("the command ran to its end, but the runner restarted and its output is lost; run it again to see it");
+            let why = refusal!(
+                "the command ran to its end, but the runner restarted and its output is lost; run it again to see it"
+            );
             let result = json!({"agent": first.agent, "argv": first.argv, "exit": first.exit, "ran": true, "staged": changes(&rows[1..])});
             Answer { result: Some(result), ..why.into() }
         }
-        (other, Some(reason)) if first.is_refusal() || other.starts_with(action::RUN_REQUEST) => Refusal(reason.clone()).into(),
+        (other, Some(reason)) if first.is_refusal() || other.starts_with(action::RUN_REQUEST) => {
+            Refusal(reason.clone()).into()
+        }
         _ => of(rows).into(),
     })
 }

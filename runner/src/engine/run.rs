@@ -24,11 +24,18 @@ impl Engine {
         let Artifact::Command(asked) = Artifact::parse(artifact)? else {
             refuse!("this is a change, not a command; send it with `apply`");
         };
-        let recorded = |limit: usize| Some(asked.argv.iter().take(limit).map(|word| sender.words(&text::shorten(word, limit))).collect());
+        let recorded = |limit: usize| {
+            Some(asked.argv.iter().take(limit).map(|word| sender.words(&text::shorten(word, limit))).collect())
+        };
         turn.work.about.argv = recorded(64);
         sender.check_tool(turn, Tool::RunCommand)?;
-        let (cwd, expected_writes, stdin) = (asked.cwd.as_deref(), asked.expected_writes.as_deref(), asked.stdin_from_content);
-        let allowed = command::allow(policy, &sender.agent, &Asked { argv: &asked.argv, cwd, expected_writes, has_stdin: stdin.is_some() })?;
+        let (cwd, expected_writes, stdin) =
+            (asked.cwd.as_deref(), asked.expected_writes.as_deref(), asked.stdin_from_content);
+        let allowed = command::allow(
+            policy,
+            &sender.agent,
+            &Asked { argv: &asked.argv, cwd, expected_writes, has_stdin: stdin.is_some() },
+        )?;
         turn.claim_command(sender.dispatch)?;
         stdin.as_ref().map(|stdin| self.judge_stdin(turn, &allowed, stdin)).transpose()?;
         if dry_run {
@@ -37,15 +44,21 @@ impl Engine {
             return Ok(json!({"agent": sender.agent, "argv": asked.argv, "ran": false}).into());
         }
         self.store.check_room(0)?;
-        turn.work.about = Row { argv: recorded(limits::ARGV_BYTES), purpose: Some(sender.words(&asked.purpose.0)), ..sender.row() };
-        self.record(Some(turn.id), [Row { action: action::RUN_REQUEST_START.into(), spends: true, ..turn.work.about.clone() }]);
+        turn.work.about =
+            Row { argv: recorded(limits::ARGV_BYTES), purpose: Some(sender.words(&asked.purpose.0)), ..sender.row() };
+        self.record(
+            Some(turn.id),
+            [Row { action: action::RUN_REQUEST_START.into(), spends: true, ..turn.work.about.clone() }],
+        );
         self.confined.insert(sender.dispatch);
         let view = self.state.dispatch(sender.dispatch).map(|dispatch| self.view(dispatch)).unwrap_or_default();
         let view: Vec<_> = view.into_iter().map(|entry| self.overlaid(entry)).collect();
         let (policy, confiner) = (policy.clone(), turn.confiner.clone());
         Err(Halt::job(move |work, cancel| {
             let stdin = stdin.as_ref().map(|stdin| stdin.content.as_bytes());
-            work.ran = Some(confiner.command(&policy, &sender.dispatch.to_string(), &allowed, stdin, &view, cancel).map(Arc::new));
+            work.ran = Some(
+                confiner.command(&policy, &sender.dispatch.to_string(), &allowed, stdin, &view, cancel).map(Arc::new),
+            );
         }))
     }
 
@@ -54,7 +67,8 @@ impl Engine {
         if stdin.content.len() > limits::FILE_BYTES {
             refuse!("standard input is larger than {} MiB; send less", limits::FILE_BYTES >> 20);
         }
-        let (path, body) = (RelPath::in_project(&stdin.path, &policy.site().root)?, Body::new(stdin.content.as_bytes()));
+        let (path, body) =
+            (RelPath::in_project(&stdin.path, &policy.site().root)?, Body::new(stdin.content.as_bytes()));
         let gates = policy.brief().proposal_gates.iter().filter(|(name, _)| allowed.entry().stdin_gates.contains(name));
         self.judge(turn, &[Candidate { path: &path, body: Some(&body), gates: gates.collect() }]).map(drop)
     }
@@ -63,7 +77,7 @@ impl Engine {
         let (shelf, blob) = (self.store.shelf().clone(), entry.after());
         Overlaid {
             new: entry.content_sha256,
-            executable: entry.executable.or(entry.mode.map(|mode| mode & 0o100 != 0)),
+            executable: entry.execute_bit(),
             path: entry.path,
             content: Box::new(move || blob.map_or(Ok(Vec::new()), |blob| Ok(shelf.load(&Body::Kept(blob))?.to_vec()))),
         }
@@ -78,25 +92,48 @@ impl Engine {
         let (ran, agent) = (ran?, agent.parse()?);
         let ended = &ran.ended;
         let (action, exit, outcome) = match ended.ending {
-            Ending::Exited(exit) => (action::RUN_REQUEST, Some(exit), match self.stage_outputs(turn, &agent, dispatch, &ran) {
-                Ok(rows) => Ok(rows),
-                Err(Halt::Refused(why)) => Err(refusal!("none of the command's changes was kept: {why}")),
-                Err(other) => return Err(other),
-            }),
+            Ending::Exited(exit) => (
+                action::RUN_REQUEST,
+                Some(exit),
+                match self.stage_outputs(turn, &agent, dispatch, &ran) {
+                    Ok(rows) => Ok(rows),
+                    Err(Halt::Refused(why)) => Err(refusal!("none of the command's changes was kept: {why}")),
+                    Err(other) => return Err(other),
+                },
+            ),
             Ending::TimedOut => {
-                let why = refusal!("the command timed out after {} s; run less, or ask the operator to raise its timeout", ended.duration.as_secs());
+                let why = refusal!(
+                    "the command timed out after {} s; run less, or ask the operator to raise its timeout",
+                    ended.duration.as_secs()
+                );
                 (action::RUN_REQUEST_TIMEOUT, None, Err(why))
             }
-            Ending::Cancelled => (action::RUN_REQUEST_STOPPED, None, Err(refusal!("the command was cancelled, and none of its changes was kept"))),
-            Ending::DiskFull => (action::RUN_REQUEST_STOPPED, None, Err(refusal!("the command was stopped before it filled the disk; free some space"))),
+            Ending::Cancelled => (
+                action::RUN_REQUEST_STOPPED,
+                None,
+                Err(refusal!("the command was cancelled, and none of its changes was kept")),
+            ),
+            Ending::DiskFull => (
+                action::RUN_REQUEST_STOPPED,
+                None,
+                Err(refusal!("the command was stopped before it filled the disk; free some space")),
+            ),
         };
-        let (duration_ms, reason) = (ended.duration.as_millis() as u64, outcome.as_ref().err().map(|why| why.0.clone()));
+        let (duration_ms, reason) =
+            (ended.duration.as_millis() as u64, outcome.as_ref().err().map(|why| why.0.clone()));
         let undeclared_writes = Some(ran.undeclared.iter().take(NAMED_IN_ROW).cloned().collect());
         let mut result = json!({
             "agent": agent, "argv": about.argv, "exit": exit, "duration_ms": duration_ms, "stdout": ended.stdout, "stderr": ended.stderr,
             "truncated": ended.truncated, "undeclared_writes": ran.undeclared, "ran": true,
         });
-        let end = Row { action: action.into(), exit, duration_ms: Some(duration_ms), undeclared_writes, reason: reason.clone(), ..about };
+        let end = Row {
+            action: action.into(),
+            exit,
+            duration_ms: Some(duration_ms),
+            undeclared_writes,
+            reason: reason.clone(),
+            ..about
+        };
         let rows = self.record(Some(turn.id), [end].into_iter().chain(outcome.unwrap_or_default()));
         result["staged"] = receipt::changes(&rows[1..]);
         if let Some(hint) = &ended.hint {
@@ -107,7 +144,13 @@ impl Engine {
         Ok(Answer { ok: reason.is_none(), result: Some(result), error: reason, exit })
     }
 
-    fn stage_outputs(&mut self, turn: &mut Turn<'_>, agent: &Slug, dispatch: DispatchId, ran: &Ran) -> Result<Vec<Row>, Halt> {
+    fn stage_outputs(
+        &mut self,
+        turn: &mut Turn<'_>,
+        agent: &Slug,
+        dispatch: DispatchId,
+        ran: &Ran,
+    ) -> Result<Vec<Row>, Halt> {
         if !ran.undeclared.is_empty() {
             refuse!(
                 "it made undeclared writes ({}); name them in expected_writes, or ask the operator to add them to the entry's writes",
@@ -122,7 +165,12 @@ impl Engine {
             return Ok(Vec::new());
         }
         let policy = &turn.stopped.map_or(turn.approved, Err)?.policy;
-        let rationale = turn.work.about.argv.as_ref().map(|argv| format!("output of `{}`", text::shorten(&command::words(argv), 200)));
+        let rationale = turn
+            .work
+            .about
+            .argv
+            .as_ref()
+            .map(|argv| format!("output of `{}`", text::shorten(&command::words(argv), 200)));
         let row = Row { agent: Some(agent.to_string()), rationale, output: true, ..Row::default() };
         let mut drafts = Vec::new();
         for output in &ran.outputs {

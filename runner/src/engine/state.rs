@@ -1,9 +1,10 @@
 //! All that the runner knows of a project, as a fold over the ledger's rows.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use policy::{RelPath, Sha256, Slug, limits};
+use wire::grants::History;
 use wire::ledger::{Row, action};
 use wire::staged::{Entry, LastRun};
 use wire::status::Audit;
@@ -56,41 +57,23 @@ pub struct State {
     pub running: HashMap<RequestId, (u64, Row)>,
     /// A `write-start` row that has no outcome yet.
     pub landing: Option<(u64, Row)>,
-    pub grants: Grants,
+    pub grants: History,
     pub approved: Option<Sha256>,
     pub paused: Option<String>,
     pub audit: Option<Audit>,
-    pub recovered: Option<Timestamp>,
-}
-
-#[derive(Default)]
-pub struct Grants {
-    pub issued: HashSet<String>,
-    pub revoked: HashSet<String>,
-    pub spent: HashMap<String, u32>,
-    /// The last `direct-grants-loaded` row's ids and problems.
-    pub loaded: (Vec<String>, Vec<String>),
 }
 
 impl State {
     pub fn apply(&mut self, number: u64, row: &Row) {
-        let grant = || row.grant.clone().unwrap_or_default();
         match row.action.as_str() {
             action::ISSUE_DISPATCH => drop(self.issue(number, row)),
             action::STAGE_PROPOSAL => drop(self.stage(number, row)),
             action::WRITE_START => self.landing = Some((number, row.clone())),
             action::WRITE_ABORT => self.landing = None,
-            action::APPLY_DIRECT => *self.grants.spent.entry(grant()).or_default() += 1,
-            action::ISSUE_GRANT => drop(self.grants.issued.insert(grant())),
-            action::REVOKE_GRANT => drop(self.grants.revoked.insert(grant())),
-            action::DIRECT_GRANTS_LOADED => {
-                self.grants.loaded = (row.active.clone().unwrap_or_default(), row.problems.clone().unwrap_or_default());
-            }
             action::APPROVE_POLICY => self.approved = row.approved,
             action::PAUSE | action::RESUME => self.paused.clone_from(&row.reason),
             action::AUDIT => self.audit = row.count.map(|findings| Audit { findings, time: row.time.clone() }),
-            action::RECOVER => self.recovered = row.instant(),
-            _ => {}
+            _ => self.grants.apply(row),
         }
         if row.has_landed() {
             self.landing = None;
@@ -139,7 +122,9 @@ impl State {
 
     fn follow_dispatch(&mut self, number: u64, row: &Row) {
         let started = match row.request {
-            Some(request) if row.action == action::RUN_REQUEST_START => self.running.insert(request, (number, row.clone())),
+            Some(request) if row.action == action::RUN_REQUEST_START => {
+                self.running.insert(request, (number, row.clone()))
+            }
             Some(request) if row.action.starts_with(action::RUN_REQUEST) => self.running.remove(&request),
             _ => None,
         };

@@ -73,7 +73,8 @@ impl Claim {
     /// A command holds up only its dispatch's next command.
     fn holds_up(&self, later: &Self) -> bool {
         let same_dispatch = self.dispatch.is_some() && self.dispatch == later.dispatch;
-        (same_dispatch && (later.command || !self.command)) || later.paths.iter().any(|it| self.paths.binary_search(it).is_ok())
+        (same_dispatch && (later.command || !self.command))
+            || later.paths.iter().any(|it| self.paths.binary_search(it).is_ok())
     }
 }
 

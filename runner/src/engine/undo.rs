@@ -31,15 +31,20 @@ impl Engine {
             // The file must be as these rows alone made it, or someone else's edit would go too.
             let unbroken = 1 + rows.windows(2).take_while(|pair| pair[1].1.base == Some(pair[0].1.new.into())).count();
             if !rows[..unbroken].iter().any(|(_, row)| now == row.new.into()) {
-                refuse!("{path} has changed since row {number}, so nothing was undone; undo the later change first, or edit it by hand");
+                refuse!(
+                    "{path} has changed since row {number}, so nothing was undone; undo the later change first, or edit it by hand"
+                );
             }
             let after = first.before().map(Body::Kept);
             if after.is_none() && first.base != Some(Base::Absent) {
-                refuse!("row {number} is from before this runner kept undo content; restore {path} from version control");
+                refuse!(
+                    "row {number} is from before this runner kept undo content; restore {path} from version control"
+                );
             }
             after.as_ref().map(|body| self.store.shelf().load(body)).transpose()?;
             let mode = first.base_mode.filter(|_| changed_mode || present.is_none());
-            let row = Row { agent: Some("orchestrator".into()), undoes: Some(*number), mode, base_mode, ..Row::default() };
+            let row =
+                Row { agent: Some("orchestrator".into()), undoes: Some(*number), mode, base_mode, ..Row::default() };
             let path = turn.approved?.policy.restorable(path.clone())?;
             drafts.push(Draft { path, before: present, after, named_gates: Vec::new(), row });
         }
@@ -56,7 +61,8 @@ impl Engine {
         if numbers.is_empty() == dispatch.is_none() || numbers.len() > 1000 {
             refuse!("name either a dispatch or up to 1,000 rows to undo");
         }
-        let found = self.history(turn, dispatch.map_or_else(|| Wanted::GroupsOf(numbers.into()), Wanted::of_dispatch))?;
+        let found =
+            self.history(turn, dispatch.map_or_else(|| Wanted::GroupsOf(numbers.into()), Wanted::of_dispatch))?;
         let landed = || found.iter().filter(|(_, row)| row.has_landed());
         let row = |wanted: &u64| {
             let found = landed().find(|(number, _)| number == wanted).map(|(_, row)| row);

@@ -1,6 +1,5 @@
 //! What the operator has approved for a project, read again whenever one of the files behind it changes.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,9 +7,9 @@ use std::sync::Arc;
 
 use policy::{Policy, Refusal, Sha256, refusal, refuse};
 use rustix::fs::{Mode, OFlags};
-use serde_json::Value;
+use wire::grants::GrantFiles;
 use wire::places::{BIN, MCP_SERVER};
-use wire::{Enrolment, Places, owned};
+use wire::{Enrolment, Places};
 
 use super::folders;
 use crate::storage::{Stamp, Tree};
@@ -19,13 +18,6 @@ pub struct Approved {
     pub enrolment: Enrolment,
     pub policy: Arc<Policy>,
     pub grants: Result<GrantFiles, Refusal>,
-}
-
-pub struct GrantFiles {
-    pub records: Vec<Value>,
-    pub revoked: BTreeSet<String>,
-    /// PEM text by key id.
-    pub keys: BTreeMap<String, Result<String, Refusal>>,
 }
 
 impl Approved {
@@ -70,11 +62,14 @@ impl Approval {
         let enrolment = Enrolment::load_file(places, sources.add(file.into()))
             .and_then(|found| found.ok_or_else(|| refusal!("the project is not enrolled; run `agentteams-ctl init`")));
         let approve = |enrolment: Enrolment| {
-            let policy = enrolment.approved(places).map_err(|fault| refusal!("{fault}; then run `agentteams-ctl reload`"))?;
-            Ok(Approved { grants: load_grants(places, &enrolment, &mut sources), policy: policy.into(), enrolment })
+            let policy =
+                enrolment.approved(places).map_err(|fault| refusal!("{fault}; then run `agentteams-ctl reload`"))?;
+            let grants = GrantFiles::read(places, &enrolment.id(), |path| _ = sources.add(path));
+            Ok(Approved { grants, policy: policy.into(), enrolment })
         };
         let approved = enrolment.clone().and_then(approve);
-        let drift = approved.as_ref().ok().and_then(|approved| compare(places, &approved.enrolment, &mut sources).err());
+        let drift =
+            approved.as_ref().ok().and_then(|approved| compare(places, &approved.enrolment, &mut sources).err());
         Self { sources, enrolment: enrolment.ok(), approved, drift }
     }
 
@@ -115,19 +110,4 @@ fn restore_servers(places: &Places, enrolment: &Enrolment) -> Result<(), Refusal
         install().map_err(|error| refusal!("{BIN}/{name} cannot be restored: {error}; run `agentteams-ctl init`"))?;
     }
     Ok(())
-}
-
-fn load_grants(places: &Places, enrolment: &Enrolment, sources: &mut Sources) -> Result<GrantFiles, Refusal> {
-    let (file, revoked) = (places.grants(&enrolment.id()), places.revoked(&enrolment.id()));
-    file.parent().inspect(|directory| drop(sources.add(directory.to_path_buf())));
-    let records: Vec<Value> = owned::read_json(sources.add(file))?.unwrap_or_default();
-    let revoked = owned::read_json(sources.add(revoked))?.unwrap_or_default();
-    let mut keys = BTreeMap::new();
-    for id in records.iter().filter_map(|record| record["key_id"].as_str()).filter(|id| !id.contains(['/', '\0'])) {
-        sources.add(places.verify_keys());
-        let path = sources.add(places.verify_key(id));
-        let pem = owned::read(path).and_then(|pem| pem.ok_or_else(|| refusal!("its verify key {} is missing", path.display())));
-        keys.insert(id.into(), pem.map(|pem| String::from_utf8_lossy(&pem).into()));
-    }
-    Ok(GrantFiles { records, revoked, keys })
 }

@@ -9,7 +9,9 @@ use std::path::Path;
 use policy::{Refusal, refusal};
 use rustix::fs::{AtFlags, Dir, FlockOperation, Mode, OFlags, openat, statat, unlinkat};
 use rustix::io::Errno;
-use wire::places::{ACKS, HEARTBEATS, MCP_REQUESTS, PLAIN_RESULTS, PROJECT_FOLDERS, REQUESTS, RUNNER_LOCK, SEALED_RESULTS};
+use wire::places::{
+    ACKS, HEARTBEATS, MCP_REQUESTS, PLAIN_RESULTS, PROJECT_FOLDERS, REQUESTS, RUNNER_LOCK, SEALED_RESULTS,
+};
 use wire::request::Channel;
 
 use crate::storage::Tree;
@@ -34,7 +36,8 @@ impl Folders {
     /// Takes the project's lock and makes whatever is missing.
     pub fn open(root: &Path) -> Result<Self, Refusal> {
         let tree = Tree::open(root)?;
-        let failed = |path: &str, error: io::Error| refusal!("{path} cannot be made: {error}; remove what is in its way");
+        let failed =
+            |path: &str, error: io::Error| refusal!("{path} cannot be made: {error}; remove what is in its way");
         let top = |path: &str| {
             let directory = tree.make_directory(path, 0o700)?;
             if statat(&directory, ".gitignore", AtFlags::SYMLINK_NOFOLLOW).is_err() {
@@ -42,7 +45,10 @@ impl Folders {
             }
             Ok(directory)
         };
-        let tops = PROJECT_FOLDERS.iter().map(|path| top(path).map_err(|error| failed(path, error))).collect::<Result<_, _>>()?;
+        let tops = PROJECT_FOLDERS
+            .iter()
+            .map(|path| top(path).map_err(|error| failed(path, error)))
+            .collect::<Result<_, _>>()?;
         let lock = || {
             let (directory, name) = split(RUNNER_LOCK);
             let flags = OFlags::CREATE | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -83,7 +89,8 @@ impl Folders {
     /// Once the files exist they are overwritten in place, which also works on a full disk.
     pub fn beat(&mut self) {
         let now = jiff::Timestamp::now().as_second().to_string();
-        let overwrite = |(path, file): (&&str, &File)| self.tree.holds(path, file) && file.write_all_at(now.as_bytes(), 0).is_ok();
+        let overwrite =
+            |(path, file): (&&str, &File)| self.tree.holds(path, file) && file.write_all_at(now.as_bytes(), 0).is_ok();
         if HEARTBEATS.iter().zip(&self.heartbeats).map(overwrite).filter(|done| *done).count() < HEARTBEATS.len() {
             let create = |path: &str| put(self.tree.directory(split(path).0)?, split(path).1, now.as_bytes(), 0o600);
             // Clients wait for the first of the two, so it comes last.
@@ -102,10 +109,18 @@ impl Folders {
 /// Makes a file appear whole. Nothing here needs to outlast a power loss.
 pub fn put(directory: impl AsFd, name: &str, bytes: &[u8], mode: u32) -> io::Result<File> {
     let temporary = format!(".{name}.tmp");
-    let create = || openat(&directory, &temporary, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::from(mode));
+    let create = || {
+        openat(
+            &directory,
+            &temporary,
+            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+            Mode::from(mode),
+        )
+    };
     let mut file = File::from(create().or_else(|_| remove(&directory, &temporary).and(create()))?);
-    let placed = file.write_all(bytes).and_then(|()| Ok(rustix::fs::renameat(&directory, &temporary, &directory, name)?));
-    placed.inspect_err(|_| drop(remove(&directory, &temporary))).map(|()| file)
+    let placed =
+        file.write_all(bytes).and_then(|()| Ok(rustix::fs::renameat(&directory, &temporary, &directory, name)?));
+    placed.inspect_err(|_| _ = remove(&directory, &temporary)).map(|()| file)
 }
 
 /// Succeeds if the name is gone afterwards.

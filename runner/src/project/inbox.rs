@@ -66,7 +66,9 @@ impl Inbox {
     /// `in_service` are the requests that an earlier inbox gave out and that have no answer yet.
     pub fn open(root: &Path, in_service: impl IntoIterator<Item = Slot>) -> Result<Self, Refusal> {
         let folders = Folders::open(root)?;
-        let unwatched = |error: io::Error| refusal!("the queue cannot be watched: {error}; raise the fs.inotify limits with sysctl");
+        let unwatched = |error: io::Error| {
+            refusal!("the queue cannot be watched: {error}; raise the fs.inotify limits with sysctl")
+        };
         let inotify = Inotify::init().map_err(unwatched)?;
         let gone = WatchMask::DELETE | WatchMask::MOVED_FROM;
         let wanted = [
@@ -76,11 +78,17 @@ impl Inbox {
         ];
         let tops = folders.tops.iter().map(|top| (top, Watched::Top, gone | WatchMask::MOVE_SELF));
         let watch = |(directory, what, mask): (&OwnedFd, _, _)| {
-            Ok((inotify.watches().add(format!("/proc/self/fd/{}", directory.as_raw_fd()), mask | WatchMask::MOVED_TO)?, what))
+            Ok((
+                inotify
+                    .watches()
+                    .add(format!("/proc/self/fd/{}", directory.as_raw_fd()), mask | WatchMask::MOVED_TO)?,
+                what,
+            ))
         };
         let watches = wanted.into_iter().chain(tops).map(watch).collect::<io::Result<_>>().map_err(unwatched)?;
         let known = in_service.into_iter().collect();
-        let mut inbox = Self { folders, inotify, watches, waiting: VecDeque::new(), known, acked: Vec::new(), disturbed: None };
+        let mut inbox =
+            Self { folders, inotify, watches, waiting: VecDeque::new(), known, acked: Vec::new(), disturbed: None };
         inbox.rescan();
         Ok(inbox)
     }
@@ -107,9 +115,13 @@ impl Inbox {
                     Some(Watched::Top) => self.disturbed = Some(Instant::now()),
                     Some(Watched::Acks) => self.acked.extend(id_in(name, "")),
                     Some(Watched::Queue(channel)) if removed => {
-                        withdrawn.extend(id_in(name, ".json").map(|id| (channel, id)).filter(|slot| self.known.contains(slot)));
+                        withdrawn.extend(
+                            id_in(name, ".json").map(|id| (channel, id)).filter(|slot| self.known.contains(slot)),
+                        );
                     }
-                    Some(Watched::Queue(channel)) => id_in(name, marker(channel)).into_iter().for_each(|id| self.admit((channel, id))),
+                    Some(Watched::Queue(channel)) => {
+                        id_in(name, marker(channel)).into_iter().for_each(|id| self.admit((channel, id)))
+                    }
                 }
             }
         }
@@ -154,7 +166,9 @@ impl Inbox {
                 }
                 file => file.map(File::from).map_err(io::Error::from),
             };
-            let unreadable = |error| (Received::unreadable(b"", refusal!("the request cannot be read: {error}; queue a plain file")), 0);
+            let unreadable = |error| {
+                (Received::unreadable(b"", refusal!("the request cannot be read: {error}; queue a plain file")), 0)
+            };
             let (received, size) = file.and_then(read).unwrap_or_else(unreadable);
             return Some((slot, arrived, received, size));
         }
@@ -200,15 +214,24 @@ impl Inbox {
         self.rescan();
         let now = jiff::Timestamp::now().as_second();
         let drop_old = |directory: &OwnedFd, seconds: i64, is_ours: &dyn Fn(&str) -> bool| {
-            let is_old = |name: &String| statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|it| now - it.st_mtime > seconds);
-            folders::names(directory).filter(|name| is_ours(name) && is_old(name)).for_each(|name| drop(folders::remove(directory, &name)));
+            let is_old = |name: &String| {
+                statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|it| now - it.st_mtime > seconds)
+            };
+            folders::names(directory)
+                .filter(|name| is_ours(name) && is_old(name))
+                .for_each(|name| _ = folders::remove(directory, &name));
         };
-        let unmarked = |name: &str| id_in(name, ".json").is_some_and(|id| !self.known.contains(&(Channel::Orchestrator, id)));
+        let unmarked =
+            |name: &str| id_in(name, ".json").is_some_and(|id| !self.known.contains(&(Channel::Orchestrator, id)));
         let unfinished = |name: &str| name.strip_prefix('.').and_then(|name| id_in(name, ".tmp")).is_some();
         drop_old(self.folders.queue(Channel::Orchestrator), UNMARKED_SECONDS, &unmarked);
         drop_old(self.folders.queue(Channel::Mcp), UNMARKED_SECONDS, &unfinished);
-        drop_old(&self.folders.sealed, UNREAD_SECONDS, &|name| id_in(name, ".sealed").is_some() || name.ends_with(".sealed.tmp"));
-        drop_old(&self.folders.plain, UNREAD_SECONDS, &|name| id_in(name, ".json").is_some() || name.ends_with(".json.tmp"));
+        drop_old(&self.folders.sealed, UNREAD_SECONDS, &|name| {
+            id_in(name, ".sealed").is_some() || name.ends_with(".sealed.tmp")
+        });
+        drop_old(&self.folders.plain, UNREAD_SECONDS, &|name| {
+            id_in(name, ".json").is_some() || name.ends_with(".json.tmp")
+        });
         if self.waiting.is_empty() {
             self.waiting.shrink_to_fit();
             self.known.shrink_to_fit();
@@ -228,7 +251,8 @@ fn read(file: File) -> io::Result<(Received, usize)> {
     }
     if about.len() > limits::REQUEST_BYTES as u64 {
         let mut ends = [0; 8192];
-        file.read_exact_at(&mut ends[..4096], 0).and_then(|()| file.read_exact_at(&mut ends[4096..], about.len() - 4096))?;
+        file.read_exact_at(&mut ends[..4096], 0)
+            .and_then(|()| file.read_exact_at(&mut ends[4096..], about.len() - 4096))?;
         let why = refusal!("the request is larger than {} MiB; send less at once", limits::REQUEST_BYTES >> 20);
         return Ok((Received::unreadable(&ends, why), 0));
     }

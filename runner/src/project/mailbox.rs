@@ -15,11 +15,18 @@ use crate::engine::Work;
 pub enum Message {
     Stop,
     /// A job has ended, or `failed` with a panic.
-    Done { slot: Slot, work: Box<Work>, failed: bool },
+    Done {
+        slot: Slot,
+        work: Box<Work>,
+        failed: bool,
+    },
     /// A held request has been stopped.
     Resume,
     /// Look at the operator's files again, record an audit's findings if there are some, and report.
-    Status { audit: Option<u64>, reply: oneshot::Sender<ProjectStatus> },
+    Status {
+        audit: Option<u64>,
+        reply: oneshot::Sender<ProjectStatus>,
+    },
 }
 
 #[derive(Clone)]
@@ -44,7 +51,10 @@ pub struct Mailbox {
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
         let (sender, receiver) = mpsc::channel();
-        Ok(Self { post: Post { sender, bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into() }, receiver })
+        Ok(Self {
+            post: Post { sender, bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into() },
+            receiver,
+        })
     }
 
     /// Sleeps until there is a message, `other` is readable, or the time is up.

@@ -122,7 +122,9 @@ impl Project {
                 if let Some(task) = self.held.iter_mut().find(|task| task.slot == slot) {
                     (task.work, task.phase) = (*work, Phase::Due);
                     if failed {
-                        task.stop(&refusal!("the runner had an internal fault, which the journal shows; tell the operator"));
+                        task.stop(&refusal!(
+                            "the runner had an internal fault, which the journal shows; tell the operator"
+                        ));
                     }
                 }
                 self.resume_held();
@@ -141,7 +143,9 @@ impl Project {
 
     fn tick(&mut self, sweep: bool) {
         self.reopen_what_is_missing();
-        if let (Ok(engine), Ok(approved), Some((confiner, _))) = (&mut self.engine, &self.approval.approved, &self.confiner) {
+        if let (Ok(engine), Ok(approved), Some((confiner, _))) =
+            (&mut self.engine, &self.approval.approved, &self.confiner)
+        {
             engine.adopt(approved);
             engine.tick(approved.policy.brief(), confiner);
         }
@@ -164,7 +168,7 @@ impl Project {
         });
         self.resume_held();
         while !self.held.is_empty() && Instant::now() < deadline {
-            self.mailbox.wait(None, Duration::from_millis(100)).into_iter().for_each(|message| drop(self.obey(message)));
+            self.mailbox.wait(None, Duration::from_millis(100)).into_iter().for_each(|message| _ = self.obey(message));
         }
         self.engine.iter_mut().for_each(Engine::record_omitted_refusals);
         self.flush();

@@ -59,7 +59,8 @@ impl Project {
     fn advance(&mut self, mut task: Task, place: usize) -> bool {
         // A fault of ours must cost one request, not every project.
         let outcome = catch_unwind(AssertUnwindSafe(|| self.attempt(&mut task, place)));
-        let outcome = outcome.unwrap_or_else(|_| Err(Halt::Broken(std::io::Error::other("an internal fault, which the journal shows"))));
+        let outcome = outcome
+            .unwrap_or_else(|_| Err(Halt::Broken(std::io::Error::other("an internal fault, which the journal shows"))));
         let answer = match outcome {
             Ok(answer) => answer,
             Err(Halt::Wait) => return self.hold(task, place, Phase::Due),
@@ -77,7 +78,8 @@ impl Project {
 
     fn hold(&mut self, mut task: Task, place: usize, phase: Phase) -> bool {
         if self.held.len() >= HELD || self.held.iter().map(|task| task.size).sum::<usize>() + task.size > HELD_BYTES {
-            let answer = self.refuse(&task, refusal!("too many requests are waiting for gates and commands; ask again later"));
+            let answer =
+                self.refuse(&task, refusal!("too many requests are waiting for gates and commands; ask again later"));
             self.answered.push((task, answer));
             return false;
         }
@@ -97,7 +99,9 @@ impl Project {
         let (channel, id) = task.slot;
         let request = task.received.request.as_ref()?;
         if channel == Channel::Orchestrator && task.received.reply_key.is_none() {
-            refuse!("the request has no reply_key, so its answer could be forged; add 32 random bytes as 64 hex digits");
+            refuse!(
+                "the request has no reply_key, so its answer could be forged; add 32 random bytes as 64 hex digits"
+            );
         }
         let running = self.engine.as_ref().is_ok_and(|engine| engine.is_running(id));
         if let Some(why) = task.stopped.as_ref().filter(|_| !running || task.work.ran.is_none()) {
@@ -132,7 +136,8 @@ impl Project {
         let snapshot = Files::in_directory(&self.shared.places.state(&self.id)).snapshot(&key);
         Halt::job(move |work, _| {
             let walk = snapshot.and_then(|snapshot| snapshot.walk(&key, |_, _| ()));
-            work.problems = Some(walk.map_or_else(|fault| Some(fault.0), |walk| walk.problem().cloned()).into_iter().collect());
+            work.problems =
+                Some(walk.map_or_else(|fault| Some(fault.0), |walk| walk.problem().cloned()).into_iter().collect());
         })
     }
 
@@ -181,7 +186,8 @@ impl Project {
                 }
             };
             running += 1;
-            let (slot, post, mut work) = (task.slot, self.mailbox.post.clone(), Box::new(std::mem::take(&mut task.work)));
+            let (slot, post, mut work) =
+                (task.slot, self.mailbox.post.clone(), Box::new(std::mem::take(&mut task.work)));
             task.work.about = work.about.clone();
             let run = move || {
                 let failed = catch_unwind(AssertUnwindSafe(|| job(&mut work, &cancel))).is_err();

@@ -24,9 +24,17 @@ impl Project {
             self.approval = Approval::load(&self.shared.places, &self.shared.places.enrolment(&self.id));
         }
         match &self.engine {
-            Ok(engine) if !engine.ledger().is_untouched() => self.reopen_engine(&refusal!("the ledger was changed by another program")),
-            Ok(engine) if !engine.is_in_place() => self.reopen_engine(&refusal!("the project's folder was moved or replaced")),
-            Err(_) if self.failed_on.is_none_or(|(stamps, at)| stamps != self.ledger_stamps() || at.elapsed() > RETRY) => self.open_engine(),
+            Ok(engine) if !engine.ledger().is_untouched() => {
+                self.reopen_engine(&refusal!("the ledger was changed by another program"))
+            }
+            Ok(engine) if !engine.is_in_place() => {
+                self.reopen_engine(&refusal!("the project's folder was moved or replaced"))
+            }
+            Err(_)
+                if self.failed_on.is_none_or(|(stamps, at)| stamps != self.ledger_stamps() || at.elapsed() > RETRY) =>
+            {
+                self.open_engine()
+            }
             _ => {}
         }
         if changed {
@@ -64,7 +72,12 @@ impl Project {
     /// A linked work tree is enrolled without being asked for, so it also goes without.
     fn retire_if_gone(&self) {
         let gone = |root: &std::path::Path| root.try_exists().is_ok_and(|exists| !exists);
-        if self.approval.enrolment.as_ref().is_some_and(|it| it.parent.as_ref().is_some_and(|parent| !gone(parent)) && gone(&it.root)) {
+        if self
+            .approval
+            .enrolment
+            .as_ref()
+            .is_some_and(|it| it.parent.as_ref().is_some_and(|parent| !gone(parent)) && gone(&it.root))
+        {
             let _ = std::fs::remove_file(self.shared.places.enrolment(&self.id));
         }
     }
@@ -95,7 +108,9 @@ impl Project {
         self.open_engine();
         let why = match &self.engine {
             Ok(_) => refusal!("the request was not carried out: {cause}; ask again"),
-            Err(fault) => refusal!("{cause}; {fault}. Once that is mended, `agentteams-ctl log` shows whether this request took effect"),
+            Err(fault) => refusal!(
+                "{cause}; {fault}. Once that is mended, `agentteams-ctl log` shows whether this request took effect"
+            ),
         };
         for (task, answer) in &mut self.answered {
             let recorded = self.engine.as_mut().ok().and_then(|engine| engine.answer_again(task.slot.1));
@@ -114,7 +129,10 @@ impl Project {
             // The old one goes first, because both would use the same layers.
             self.confiner = None;
             let (root, layers) = (enrolment.root.clone(), self.shared.places.state(&self.id).join("layers"));
-            self.confiner = Some((Confiner::new(Host { root, git_dir: host.0.clone(), layers, path: host.1.clone() }).into(), host));
+            self.confiner = Some((
+                Confiner::new(Host { root, git_dir: host.0.clone(), layers, path: host.1.clone() }).into(),
+                host,
+            ));
         }
     }
 

@@ -55,7 +55,8 @@ impl Task {
 
     pub fn letter(&self, answer: Answer) -> Letter {
         let (id, kind) = (self.slot.1, self.received.kind.clone());
-        let (queue_wait_ms, serve_ms) = ((self.taken - self.arrived).as_millis() as u64, self.taken.elapsed().as_millis() as u64);
+        let (queue_wait_ms, serve_ms) =
+            ((self.taken - self.arrived).as_millis() as u64, self.taken.elapsed().as_millis() as u64);
         let json = Envelope { id, kind, answer, queue_wait_ms, serve_ms, result_cut: false }.into_bytes();
         let sealed = self.received.reply_key.as_ref().map(|key| key.seal(id, &json));
         // The sender of what is not JSON cannot know that we found its key. Such a refusal holds no secret.

@@ -59,7 +59,13 @@ impl<'a> Landing<'a> {
         for (step, body) in self.steps.iter().zip(contents) {
             let Some(body) = body else { continue };
             let bytes = self.shelf.load(body)?;
-            let prepare = || step.spot(self.tree.make_directory(step.path.split().0, 0o777)?).prepare(&bytes, step.row.mode, step.row.executable);
+            let prepare = || {
+                step.spot(self.tree.make_directory(step.path.split().0, 0o777)?).prepare(
+                    &bytes,
+                    step.row.mode,
+                    step.row.executable,
+                )
+            };
             prepare().map_err(|error| self.tree.explain(&step.path, &error))?;
         }
         for step in &self.steps {
@@ -128,7 +134,9 @@ impl<'a> Landing<'a> {
 fn if_there<T>(attempt: io::Result<T>) -> io::Result<Option<T>> {
     use Errno as E;
     match attempt.as_ref().map_err(Errno::from_io_error) {
-        Err(Some(E::NOENT | E::EXIST | E::LOOP | E::NOTDIR | E::ISDIR | E::NXIO | E::FBIG | E::ACCESS | E::ROFS)) => Ok(None),
+        Err(Some(E::NOENT | E::EXIST | E::LOOP | E::NOTDIR | E::ISDIR | E::NXIO | E::FBIG | E::ACCESS | E::ROFS)) => {
+            Ok(None)
+        }
         _ => attempt.map(Some),
     }
 }
@@ -176,7 +184,8 @@ impl Spot<'_> {
         file.write_all(bytes)?;
         if let Some(present) = present {
             // Only root can keep any owner, and others only a group of their own.
-            let _ = fchown(&file, Some(present.st_uid), Some(present.st_gid)).or_else(|_| fchown(&file, None, Some(present.st_gid)));
+            let _ = fchown(&file, Some(present.st_uid), Some(present.st_gid))
+                .or_else(|_| fchown(&file, None, Some(present.st_gid)));
         }
         if let Some(mode) = exact {
             file.set_permissions(Permissions::from_mode(with_execute(mode, executable)))?;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 use policy::{Refusal, Sha256, refusal};
-use wire::ledger::{self, Files, Row, Snapshot, Tip, action};
+use wire::ledger::{self, DAMAGED, Files, Row, Snapshot, Tip, action};
 use wire::{LedgerKey, owned};
 
 use super::Stamp;
@@ -39,7 +39,7 @@ pub struct Ledger {
 
 fn damaged(problem: impl std::fmt::Display) -> Refusal {
     refusal!(
-        "the ledger is damaged: {problem}. Nothing more is signed over it; the operator can put the files back, \
+        "{DAMAGED}: {problem}. Nothing more is signed over it; the operator can put the files back, \
          or keep them as evidence and start a new chain with `agentteams-ctl recover`"
     )
 }
@@ -54,7 +54,8 @@ impl Ledger {
         start: impl Fn(&[u8]) -> T,
         replay: impl Fn(&mut T, u64, &[u8]),
     ) -> Result<(Self, T, Option<String>), Refusal> {
-        let failed = |error: io::Error| refusal!("the ledger cannot be opened: {error}; check the disk and its free space");
+        let failed =
+            |error: io::Error| refusal!("the ledger cannot be opened: {error}; check the disk and its free space");
         let mut repair = None;
         loop {
             let stamps = [&files.rows, &files.head].map(|path| Stamp::at(path));
@@ -87,7 +88,8 @@ impl Ledger {
             let [Some(of_rows), Some(of_head)] = stamps else { continue };
             let (durable, stamps) = (Witness { first, tip: walk.tip }, [of_rows, of_head]);
             let (lines, waiting) = Default::default();
-            let mut ledger = Self { key: key.clone(), files, rows, head, stamps, head_synced: true, durable, lines, waiting };
+            let mut ledger =
+                Self { key: key.clone(), files, rows, head, stamps, head_synced: true, durable, lines, waiting };
             if walk.tip != snapshot.head {
                 ledger.rows.sync_data().and_then(|()| ledger.write_head()).map_err(failed)?;
             }

@@ -103,7 +103,10 @@ impl Store {
         let Some(Ok(disk)) = self.shelf.0.parent().map(rustix::fs::statvfs) else { return Ok(()) };
         let reserve = limits::disk_reserve(disk.f_blocks * disk.f_frsize);
         if disk.f_bavail * disk.f_frsize < reserve + bytes as u64 {
-            refuse!("the disk of the runner's state is nearly full ({} MiB are kept free); free some space", reserve >> 20);
+            refuse!(
+                "the disk of the runner's state is nearly full ({} MiB are kept free); free some space",
+                reserve >> 20
+            );
         }
         Ok(())
     }
@@ -165,7 +168,9 @@ impl Store {
     /// that is wrong for a moment destroys nothing.
     pub fn prune(&mut self) {
         let life = (limits::DISPATCH_LIFE + limits::STAGED_LIFE + limits::UNDO_LIFE).unsigned_abs();
-        let too_old = |pack: &PathBuf| pack.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > life));
+        let too_old = |pack: &PathBuf| {
+            pack.metadata().and_then(|it| it.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > life))
+        };
         let open = self.pack.as_ref().map(|pack| self.shelf.pack(pack.number));
         let packs = fs::read_dir(&self.shelf.0).into_iter().flatten().flatten().map(|entry| entry.path());
         let old: Vec<_> = packs.filter(|pack| Some(pack) != open.as_ref()).filter(too_old).collect();

@@ -117,20 +117,27 @@ impl Tree {
         match Errno::from_io_error(error) {
             Some(Errno::LOOP) => self.explain_link(path),
             Some(Errno::ISDIR) => refusal!("{path} is a directory; name a file"),
-            Some(Errno::NOTDIR) => refusal!("a parent of {path} is a file or a link, not a directory; choose another path"),
+            Some(Errno::NOTDIR) => {
+                refusal!("a parent of {path} is a file or a link, not a directory; choose another path")
+            }
             Some(Errno::NXIO) => refusal!("{path} is not a regular file; choose another path"),
-            Some(Errno::FBIG) => refusal!("{path} is larger than {} MiB; ask the operator to change it", limits::FILE_BYTES >> 20),
+            Some(Errno::FBIG) => {
+                refusal!("{path} is larger than {} MiB; ask the operator to change it", limits::FILE_BYTES >> 20)
+            }
             _ => refusal!("{path} cannot be changed: {error}; ask the operator to look at it"),
         }
     }
 
     fn explain_link(&self, path: &RelPath) -> Refusal {
         let full = self.root.join(path);
-        let real = full.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(full.strip_prefix(part).ok()?)));
+        let real =
+            full.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(full.strip_prefix(part).ok()?)));
         let real = real.and_then(|real| RelPath::in_project(real.to_str()?.trim_end_matches('/'), &self.root).ok());
         match real.filter(|real| real != path) {
             Some(real) => refusal!("{path} goes through a link, and writes follow none; use the real path {real}"),
-            None => refusal!("{path} goes through a link that leads nowhere or out of the project; choose another path"),
+            None => {
+                refusal!("{path} goes through a link that leads nowhere or out of the project; choose another path")
+            }
         }
     }
 }

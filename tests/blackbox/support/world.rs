@@ -118,6 +118,12 @@ impl World {
         self.start_as(self.command(binary("agentteams-runner")));
     }
 
+    /// In a session: installs the user unit and has systemd start it.
+    pub fn start_service(&self) {
+        self.ctl(&["install-service"]).ok();
+        self.run(&["systemctl", "--user", "start", "agentteams-runner"]).ok();
+    }
+
     /// Starts a command that becomes the runner, and waits for its first heartbeat.
     pub fn start_as(&mut self, mut command: Command) {
         let heartbeat = self.path(".agentteams-status/heartbeat");

@@ -67,7 +67,9 @@ pub fn walk(mut rows: impl Read, key: &LedgerKey, head: Tip, mut each: impl FnMu
         let line = |end: usize| &block[std::mem::replace(&mut start, end + 1)..end];
         let lines: Vec<_> = memchr::memchr_iter(b'\n', &block).map(line).collect();
         for (line, signed) in lines.iter().zip(check_all(key, &lines)) {
-            let Some(Signed { hash, prev }) = signed else { break 'file Some("was altered or signed with another key") };
+            let Some(Signed { hash, prev }) = signed else {
+                break 'file Some("was altered or signed with another key");
+            };
             let next = Tip { count: tip.count + 1, last: Some(hash) };
             if prev != tip.last {
                 break 'file Some("does not follow the row before it");
@@ -119,7 +121,8 @@ fn check(key: &LedgerKey, line: &[u8]) -> Option<Signed> {
 
 /// Without a branch for each digit: those are mispredicted so often that they would cost as much as the hashing.
 fn lower_hex(digits: &[u8; 64]) -> Option<Sha256> {
-    let legal = digits.iter().fold(true, |legal, &it| legal & ((it.wrapping_sub(b'0') < 10) | (it.wrapping_sub(b'a') < 6)));
+    let legal =
+        digits.iter().fold(true, |legal, &it| legal & ((it.wrapping_sub(b'0') < 10) | (it.wrapping_sub(b'a') < 6)));
     let nibble = |digit: u8| (digit & 0xf) + 9 * (digit >> 6);
     legal.then(|| policy::Hex(std::array::from_fn(|at| nibble(digits[2 * at]) << 4 | nibble(digits[2 * at + 1]))))
 }

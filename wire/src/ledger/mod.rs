@@ -14,6 +14,9 @@ use serde_json::{Value, json};
 
 use crate::{LedgerKey, owned};
 
+/// How the reason starts when a project is paused for its ledger.
+pub const DAMAGED: &str = "the ledger is damaged";
+
 /// The two files of one ledger.
 #[derive(Clone)]
 pub struct Files {
@@ -33,7 +36,8 @@ impl Files {
             _ => refusal!("{} cannot be read: {error}", path.display()),
         };
         let head = fs::read(&self.head).map_err(|error| unreadable(&self.head, error))?;
-        let head = read_head(key, &head).ok_or_else(|| refusal!("the head is damaged or was signed with another key"))?;
+        let head =
+            read_head(key, &head).ok_or_else(|| refusal!("the head is damaged or was signed with another key"))?;
         let rows = File::open(&self.rows).map_err(|error| unreadable(&self.rows, error))?;
         let length = rows.metadata().map_err(|error| unreadable(&self.rows, error))?.len();
         Ok(Snapshot { head, rows, length })
