@@ -42,7 +42,7 @@ impl Context {
             (std::env::current_dir().context("cannot find the working directory")?, Places::from_env()?);
         let is_root = |folder: &&Path| {
             let enrolment = places.enrolment(&wire::ProjectId::of(folder));
-            [folder.join(".git"), folder.join(places::SEALED_RESULTS), enrolment].iter().any(|mark| mark.exists())
+            is_work_tree(folder) || folder.join(places::SEALED_RESULTS).exists() || enrolment.exists()
         };
         Ok(here.ancestors().find(is_root).unwrap_or(&here).to_owned())
     }
@@ -70,6 +70,12 @@ impl Context {
         say!("{}", text::visible_lines(words().trim_end_matches('\n')))?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// An empty `.git` does not count: harness sandboxes leave those behind as mount points.
+pub fn is_work_tree(folder: &Path) -> bool {
+    folder.join(".git/HEAD").exists()
+        || folder.join(".git").metadata().is_ok_and(|link| link.is_file() && link.len() > 0)
 }
 
 /// Where the project's brief is: `given`, else the enrolled one, else `brief.json`.

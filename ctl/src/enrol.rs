@@ -141,7 +141,8 @@ fn statements(enrolment: &Enrolment) -> String {
 
 /// Found without running git, which would run the project's configuration.
 pub fn git_directory(root: &Path) -> Option<PathBuf> {
-    let (top, dot_git) = root.ancestors().map(|top| (top, top.join(".git"))).find(|(_, dot_git)| dot_git.exists())?;
+    let top = root.ancestors().find(|folder| crate::context::is_work_tree(folder))?;
+    let dot_git = top.join(".git");
     let linked =
         fs::read_to_string(&dot_git).ok().and_then(|file| Some(top.join(file.strip_prefix("gitdir:")?.trim())));
     linked.unwrap_or(dot_git).canonicalize().ok()

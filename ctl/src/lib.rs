@@ -5,8 +5,9 @@ mod apply;
 mod audit;
 mod bus;
 mod context;
-mod doctor;
+mod demo;
 mod dispatch;
+mod doctor;
 mod draft;
 mod enrol;
 mod grant;
@@ -42,6 +43,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See the whole flow on a scratch project
+    Demo,
     /// Make the keys, approve the project's policy and enrol it
     Init(init::InitArgs),
     /// Write, enable and start the systemd user service
@@ -95,6 +98,7 @@ type Outcome = anyhow::Result<ExitCode>;
 pub fn main() -> ExitCode {
     let Cli { context, command } = Cli::parse();
     let outcome = match command {
+        Command::Demo => demo::run(),
         Command::Init(args) => init::init(args, &context),
         Command::InstallService => service::install(&context),
         Command::Reload(args) => init::reload(args, &context),

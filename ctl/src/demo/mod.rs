@@ -47,7 +47,10 @@ fn run_test(scene: &mut Scene, nonce: &str) -> Result<bool> {
     let reply = scene.call("run_command", json!({"dispatch": nonce, "argv": TEST, "purpose": "Check the greeting"}))?;
     let Some(exit) = reply["result"]["exit"].as_i64() else {
         let fix = crate::doctor::sandbox_problem();
-        show(&format!("Skipped, because nothing runs unconfined: {}", fix.as_deref().map_or_else(|| field(&reply, "error"), Ok)?))?;
+        show(&format!(
+            "Skipped, because nothing runs unconfined: {}",
+            fix.as_deref().map_or_else(|| field(&reply, "error"), Ok)?
+        ))?;
         return Ok(false);
     };
     let verdict = if exit == 0 { "the test passes" } else { "the test fails" };
@@ -61,7 +64,11 @@ pub fn run() -> Outcome {
         "agent_policies": {"coder": {"write_scopes": ["src/"], "commands": [{"prefix": TEST}]}},
         "mcp_grants": {"coder": {"tools": tools}},
     });
-    let mut scene = Scene::new(&[("brief.json", &brief.to_string()), (FILE, "Hello, wrold!\n"), ("tests/expected.txt", "Hello, world!\n")])?;
+    let mut scene = Scene::new(&[
+        ("brief.json", &brief.to_string()),
+        (FILE, "Hello, wrold!\n"),
+        ("tests/expected.txt", "Hello, world!\n"),
+    ])?;
 
     step("The operator enrols a scratch project, in which the agent `coder` may change src/ and run one test.")?;
     scene.ctl(&["init", "--yes"])?;
@@ -101,6 +108,8 @@ pub fn run() -> Outcome {
     show_ctl(&scene, &["log"])?;
     show_ctl(&scene, &["verify"])?;
 
-    step("That was the demo; its scratch folder is removed. To set up a project of your own, run `agentteams-ctl init` in it.")?;
+    step(
+        "That was the demo; its scratch folder is removed. To set up a project of your own, run `agentteams-ctl init` in it.",
+    )?;
     Ok(ExitCode::SUCCESS)
 }

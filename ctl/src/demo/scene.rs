@@ -30,7 +30,9 @@ fn build_the_other_programs() -> Result<()> {
     let mut build = Command::new(cargo);
     // Build scripts that watch the variables which `cargo run` has set would run again.
     let set_by_cargo = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(set_by_cargo)).for_each(|(name, _)| _ = build.env_remove(name));
+    std::env::vars_os()
+        .filter(|(name, _)| name.to_str().is_some_and(set_by_cargo))
+        .for_each(|(name, _)| _ = build.env_remove(name));
     build.args(["build", "--bins", "--target-dir"]).arg(target).args(built.ends_with("release").then_some("--release"));
     ensure!(build.current_dir(sources).status()?.success(), "cargo could not build the other three programs");
     Ok(())
@@ -61,23 +63,30 @@ impl Scene {
     pub fn start(&mut self, agent: &str, tools: &str) -> Result<()> {
         self.runner = Some(self.command(sibling("agentteams-runner")?).stderr(Stdio::null()).spawn()?);
         let mut command = self.command(self.project.join(MCP_SERVER));
-        let mut server = command.args(["--agent", agent, "--tools", tools]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut server =
+            command.args(["--agent", agent, "--tools", tools]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let replies = BufReader::new(server.stdout.take().context("no pipe")?);
         self.server = Some((server, replies));
         let client = json!({"name": "demo", "version": env!("CARGO_PKG_VERSION")});
-        self.request("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client})).map(drop)
+        self.request("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}))
+            .map(drop)
     }
 
     /// Runs `agentteams-ctl`, which must succeed, and gives what it prints.
     pub fn ctl(&self, arguments: &[&str]) -> Result<String> {
-        let output = self.command(std::env::current_exe()?).args(arguments).output()?;
+        let output =
+            self.command(std::env::current_exe()?).args(arguments).arg("--project").arg(&self.project).output()?;
         ensure!(output.status.success(), "the demo failed: {}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(String::from_utf8(output.stdout)?)
     }
 
     fn request(&mut self, method: &str, params: Value) -> Result<Value> {
         let (server, replies) = self.server.as_mut().context("the MCP server is not started")?;
-        writeln!(server.stdin.as_mut().context("no pipe")?, "{}", json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params}))?;
+        writeln!(
+            server.stdin.as_mut().context("no pipe")?,
+            "{}",
+            json!({"jsonrpc": "2.0", "id": method, "method": method, "params": params})
+        )?;
         let mut line = String::new();
         replies.read_line(&mut line)?;
         serde_json::from_str(&line).context("the MCP server gave no reply")

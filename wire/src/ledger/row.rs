@@ -161,14 +161,15 @@ impl Row {
             (_, _, [_, ..]) => Some(text::count(self.files.len(), "file")),
             _ => self.dispatch_id.map(|id| format!("dispatch {id}")),
         };
+        let reason = self.reason.as_ref().and_then(|reason| reason.lines().next());
         let parts = [
-            subject,
+            subject.filter(|subject| !reason.is_some_and(|reason| reason.starts_with(subject))),
             self.exit.map(|exit| format!("exit {exit}")),
             self.undoes.map(|row| format!("undoes row {row}")),
             self.grant.as_ref().map(|grant| format!("grant {grant}")),
             self.active.as_ref().map(|active| format!("in force: {}", text::list(active))),
             self.count.map(|count| format!("count {count}")),
-            self.reason.as_ref().and_then(|reason| reason.lines().next()).map(String::from),
+            reason.map(String::from),
         ];
         text::visible(&text::shorten(&parts.into_iter().flatten().collect::<Vec<_>>().join(" · "), 600)).into()
     }
