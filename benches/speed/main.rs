@@ -2,12 +2,14 @@
 //! `cargo bench -- NAME` runs only the groups whose name contains NAME.
 
 mod audit;
+mod hook;
 mod measure;
+mod reads;
 #[allow(dead_code, unused_imports, reason = "the benchmark needs only part of what the tests share")]
 #[path = "../../tests/blackbox/support/mod.rs"]
 mod support;
 
-const GROUPS: &[(&str, fn())] = &[("audit", audit::run)];
+const GROUPS: &[(&str, fn())] = &[("audit", audit::run), ("hook", hook::run), ("reads", reads::run)];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -4,4 +4,5 @@ mod audit;
 mod hook;
 mod import;
 mod narrow;
+mod reads;
 mod support;
