@@ -71,11 +71,12 @@ impl Source {
         if self.framework == Some(to) && !self.path.ends_with(".json") {
             return Converted { file: AgentFile { path, text: Ok(self.text.clone()) }, lost: Vec::new() };
         }
-        let mut prompt = without_section(&self.agent.prompt);
+        let (mut prompt, mut description) = (without_section(&self.agent.prompt), self.agent.description.clone());
         if self.framework == Some(Framework::Goose) {
             prompt = template::unescaped(prompt.trim_end_matches(TASK_PROMPT));
+            description = template::unescaped(&description);
         }
-        let description = Some(self.agent.description.trim()).filter(|text| !text.is_empty());
+        let description = Some(description.trim()).filter(|text| !text.is_empty());
         let description = description.map_or_else(|| format!("The {slug} agent"), String::from);
         let agent =
             Agent { name: slug.into(), description, prompt: format!("{}\n", prompt.trim()), ..self.agent.clone() };

@@ -24,6 +24,9 @@ pub struct Front {
 
 /// `None` if the text, which is [`lines::plain`], has no front matter.
 pub fn read(text: &str) -> Result<Option<Front>, Fault> {
+    if text.starts_with("---\r") {
+        return Err(Fault::new(1, "its lines end in carriage returns", "save it with LF or CRLF line endings"));
+    }
     let Some((_, rest)) = text.split_once('\n').filter(|(first, _)| first.trim_matches(is_space) == "---") else {
         return Ok(None);
     };

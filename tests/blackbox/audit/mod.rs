@@ -107,6 +107,7 @@ fn links_namesakes_and_unreadable_files_are_findings() {
         for (file, name) in [("fine.md", "fine"), ("one.md", "twin"), ("two.md", "twin"), ("shut.md", "shut")] {
             world.write(path(file), reader(name));
         }
+        world.write(path("cr.md"), reader("cr").replace('\n', "\r"));
         world.write(path("c1.md"), reader("C++ expert"));
         world.write(path("c2.md"), reader("C# expert"));
         world.write("elsewhere/x.md", reader("x"));
@@ -116,7 +117,8 @@ fn links_namesakes_and_unreadable_files_are_findings() {
         world.write(path("broken.md"), agent("broken", "tools: \"Read\", \"Edit\" x\n"));
         world.run(&["mkfifo", ".claude/agents/pipe.md"]).ok();
         std::fs::set_permissions(path("shut.md"), PermissionsExt::from_mode(0o000)).unwrap();
-        let expected = ["broken.md", "folder", "latin.md", "link.md", "one.md", "pipe.md", "shut.md", "two.md"];
+        let expected =
+            ["broken.md", "cr.md", "folder", "latin.md", "link.md", "one.md", "pipe.md", "shut.md", "two.md"];
         assert_eq!(flagged(&world), expected.map(|name| format!(".claude/agents/{name}")));
     });
 }
