@@ -41,7 +41,9 @@ pub struct Cli {
     command: Command,
 }
 
+// Deferred, so that the hook, which starts before every tool call, builds only its own arguments.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// See the whole flow on a scratch project
     Demo,
