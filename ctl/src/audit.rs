@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use policy::team::{CODE, Finding};
 use policy::text::{count, visible};
 use serde_json::{Value, json};
+use wire::Places;
 
-use crate::Outcome;
 use crate::context::{Context, print_json};
 use crate::team::{self, BriefArg};
+use crate::{Outcome, bus};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +27,10 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     let (teams, notes) = team::under_policy(&root, &brief)?;
     let findings: Vec<_> = teams.iter().flat_map(|team| team.audit(&brief)).collect();
     let files = teams.iter().map(|team| team.members.len() + team.unreadable.len()).sum();
+    // A call on the bus would start a runner that the operator has stopped.
+    if Places::from_env().is_ok_and(|places| bus::runner_is_up(&places)) {
+        bus::report_audit(&root, findings.len());
+    }
     if args.sarif {
         print_json(&sarif(&findings))?;
     } else {

@@ -16,6 +16,7 @@ mod import;
 mod init;
 mod log;
 mod narrow;
+mod needs;
 mod paint;
 mod service;
 mod signing;
@@ -88,6 +89,8 @@ enum Command {
     Hook(hook::Args),
     /// Convert agents from another framework, and put them under the policy
     Import(import::Args),
+    /// Keep the register of capabilities that agents lack
+    Needs(needs::Args),
     /// Build a sandbox, say what this host lacks, and give the fix
     Doctor(doctor::Args),
     /// Print the JSON Schema of the brief
@@ -121,6 +124,7 @@ pub fn main() -> ExitCode {
         Command::Audit(args) => audit::run(args, &context),
         Command::Hook(args) => hook::run(args, &context),
         Command::Import(args) => import::run(args, &context),
+        Command::Needs(args) => needs::run(args, &context),
         Command::Doctor(args) => doctor::run(args, &context),
         Command::Schema => context::print_json(&policy::Brief::schema()),
     };

@@ -1,8 +1,10 @@
 //! Tests of the real binaries from outside. They share no code with the product.
 
 mod audit;
+mod draft;
 mod hook;
 mod import;
 mod narrow;
+mod needs;
 mod reads;
 mod support;

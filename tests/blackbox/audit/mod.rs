@@ -7,15 +7,20 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use cases::Gets;
 use serde_json::{Value, json};
 
-use crate::support::{World, as_normal_user, assert_has, text};
+use crate::support::{World, as_normal_user, assert_has, text, under_user_manager, wait_until};
 
 /// A project with a brief and no enrolment. `coder` has the runner's tools.
 pub fn project() -> World {
-    let (world, mut brief) = (World::new(), World::usual_brief());
+    let world = World::new();
+    world.write("brief.json", brief().to_string());
+    world
+}
+
+fn brief() -> Value {
+    let mut brief = World::usual_brief();
     brief["privilege_profile"] = "confined".into();
     brief["agent_policies"]["researcher"] = json!({"keep_tools": ["WebFetch", "mcp__docs__search"]});
-    world.write("brief.json", brief.to_string());
-    world
+    brief
 }
 
 pub fn edit_brief(world: &World, key: &str, value: Value) {
@@ -204,4 +209,17 @@ fn the_brief_decides_what_is_audited() {
     world.ctl(&["audit"]).refused("privilege_profile");
     std::fs::remove_file(world.path("brief.json")).unwrap();
     world.ctl(&["audit"]).refused("cannot read the brief");
+}
+
+#[test]
+fn a_serving_runner_records_the_result_and_shows_it() {
+    under_user_manager(|| {
+        let mut world = World::in_session();
+        world.enrol(&brief());
+        world.write(".claude/agents/a.md", agent("a", "memory: project\n"));
+        world.start();
+        wait_until("the runner on the bus", || findings(&world).len() == 2 && !world.rows("audit").is_empty());
+        assert_eq!(world.rows("audit")[0]["count"], 2);
+        assert_has(world.ctl(&["status"]).ok(), "2 findings");
+    });
 }

@@ -2,8 +2,10 @@ mod generated;
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use serde_json::json;
+
 use crate::audit::{agent, cases, edit_brief, flagged, project};
-use crate::support::{World, assert_has};
+use crate::support::{Mcp, World, assert_has};
 
 const PROPOSALS: &str = "## Write Policy: Return Proposals, Never Write";
 const APPLYING: &str = "## Write Policy: Applying Proposals";
@@ -13,7 +15,7 @@ const APPLYING: &str = "## Write Policy: Applying Proposals";
 pub fn narrow(world: &World) -> String {
     let said = world.ctl(&["narrow", "--write"]).ok();
     world.ctl(&["audit"]).ok();
-    assert_eq!(world.ctl(&["narrow", "--json"]).json()["changes"], serde_json::json!([]));
+    assert_eq!(world.ctl(&["narrow", "--json"]).json()["changes"], json!([]));
     said
 }
 
@@ -130,7 +132,7 @@ fn a_changed_grant_changes_the_server_entry_and_the_section() {
     narrow(&world);
     assert_has(world.read(paths[0]), "mcp__agentteams_runner__edit_file");
     assert!(world.read(paths[0]).ends_with("<!-- AGENTTEAMS:END write_policy -->\n"));
-    edit_brief(&world, "mcp_grants", serde_json::json!({}));
+    edit_brief(&world, "mcp_grants", json!({}));
     assert_eq!(flagged(&world), paths[..2]);
     narrow(&world);
     for path in paths {
@@ -154,4 +156,36 @@ fn a_link_is_written_through_only_inside_the_project() {
     narrow(&world);
     assert!(world.path("CLAUDE.md").is_symlink());
     assert_eq!(world.read("AGENTS.md").matches(APPLYING).count(), 1);
+}
+
+/// The JSON list after `key` in a narrowed file.
+fn words_at(file: &str, key: &str) -> Vec<String> {
+    serde_json::from_str(file.split_once(key).unwrap().1.lines().next().unwrap()).unwrap()
+}
+
+#[test]
+fn the_server_entries_work_in_a_clone_at_another_path() {
+    let (first, mut clone) = (project(), World::new());
+    first.write(".claude/agents/coder.md", agent("coder", ""));
+    first.write(".goose/recipes/deep/producer.yaml", "title: t\nprompt: p\n");
+    narrow(&first);
+    first.run(&["cp", "-r", ".", clone.root.to_str().unwrap()]).ok();
+    drop(first);
+    clone.ctl(&["init", "--yes"]).ok();
+    clone.start();
+
+    let arguments = words_at(&clone.read(".claude/agents/coder.md"), "args: ");
+    let mut command = clone.command("/bin/sh");
+    let mut server = Mcp::start(command.args(arguments).env("CLAUDE_PROJECT_DIR", &clone.root).current_dir("/"));
+    let nonce = clone.dispatch("coder");
+    let write = json!({"dispatch": nonce, "path": "src/a", "content": "", "base_sha256": "absent", "rationale": "r"});
+    assert_eq!(server.ok("write_file", write)["staged"], true);
+
+    clone.write("notes.txt", "found\n");
+    let recipe = clone.read(".goose/recipes/deep/producer.yaml");
+    let program = recipe.split_once("cmd: \"{{ recipe_dir }}/").unwrap().1.split('"').next().unwrap();
+    let mut command = clone.command(clone.path(".goose/recipes/deep").join(program));
+    let mut reader = Mcp::start(command.args(words_at(&recipe, "args: ")).current_dir("/"));
+    assert_has(reader.call("read_file", json!({"path": "notes.txt"})).unwrap(), "found");
+    assert!(!reader.request("tools/list", json!({})).to_string().contains("\"write_file\""));
 }
