@@ -2,6 +2,7 @@
 //! `cargo bench -- NAME` runs only the groups whose name contains NAME.
 
 mod audit;
+mod commands;
 mod hook;
 mod measure;
 mod reads;
@@ -9,7 +10,8 @@ mod reads;
 #[path = "../../tests/blackbox/support/mod.rs"]
 mod support;
 
-const GROUPS: &[(&str, fn())] = &[("audit", audit::run), ("hook", hook::run), ("reads", reads::run)];
+const GROUPS: &[(&str, fn())] =
+    &[("audit", audit::run), ("commands", commands::run), ("hook", hook::run), ("reads", reads::run)];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -74,10 +74,9 @@ impl Root {
             if at.parent().is_none() {
                 self.top = open(ROOT.as_ref()).during("open the new root")?;
             }
-            if let Mount::Writable(_)
-            | Mount::Overlay { upper: Some(_), .. }
-            | Mount::Temporary { .. }
-            | Mount::Devices = mount
+            if let Mount::Writable(_) | Mount::Overlay { upper: Some(_), .. } | Mount::Temporary { .. } | Mount::Devices =
+                mount
+                && !self.writable.iter().any(|above| at.starts_with(above))
             {
                 self.writable.push(at.clone());
             }
@@ -167,8 +166,11 @@ impl Root {
         }
         let flags = if upper.is_some() { PLAIN } else { PLAIN | MountFlags::RDONLY };
         mount::mount("overlay", path_of(&self.place(at, true)?), "overlay", flags, &*CString::new(options)?)?;
-        // The kernel makes this with mode 000, which would stop the user's own `rm -r`.
-        upper.map_or(Ok(()), |upper| Ok(rustix::fs::chmod(upper.work.join("work"), Mode::RWXU)?))
+        // The kernel makes these with mode 000, which would stop the user's own `rm -r`.
+        let mut made = upper
+            .iter()
+            .flat_map(|it| ["work", "work/incompat", "work/incompat/volatile"].map(|name| it.work.join(name)));
+        Ok(made.try_for_each(|directory| rustix::fs::chmod(directory, Mode::RWXU))?)
     }
 
     fn devices(&mut self, at: &Path) -> io::Result<()> {

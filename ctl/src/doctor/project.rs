@@ -9,7 +9,7 @@ use super::{Finding, Subject};
 
 pub fn keys(subject: &Subject) -> Vec<Finding> {
     let places = &subject.places;
-    vec![match owned::read_secret(&places.ledger_key()).and_then(|_| owned::read_secret(&places.signing_key())) {
+    vec![match wire::LedgerKey::load(places).and_then(|_| owned::read_secret(&places.signing_key())) {
         Ok(_) => Finding::good("keys", format!("{} is yours alone", places.keys().display())),
         Err(refusal) => Finding::refused("keys", refusal),
     }]

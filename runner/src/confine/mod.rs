@@ -196,11 +196,13 @@ impl Confiner {
         ran
     }
 
-    /// For a dry run: checks what [`Self::command`] would before it starts. What is missing from the project passes,
-    /// because a view may have it.
-    pub fn check(&self, policy: &Policy, allowed: &Allowed) -> Result<(), Refusal> {
+    /// For a dry run: checks what [`Self::command`] would before it starts. A program in the project passes unseen,
+    /// because the dispatch's caches may have it.
+    pub fn check(&self, policy: &Policy, allowed: &Allowed, view: &[Overlaid]) -> Result<(), Refusal> {
         let job = Job::command(policy, allowed, None, &self.project.host.path)?;
-        if job.cwd.exists() && !job.cwd.is_dir() {
+        let in_cwd =
+            |it: &Overlaid| it.new.is_some() && it.path.parents().any(|dir| policy.site().root.join(dir) == job.cwd);
+        if !job.cwd.is_dir() && !view.iter().any(in_cwd) {
             refuse!("{} is not a directory; give a cwd that exists in the project", job.cwd.display());
         }
         Ok(())

@@ -38,8 +38,10 @@ impl Engine {
         )?;
         turn.claim_command(sender.dispatch)?;
         stdin.as_ref().map(|stdin| self.judge_stdin(turn, &allowed, stdin)).transpose()?;
+        let view = self.state.dispatch(sender.dispatch).map(|dispatch| self.view(dispatch)).unwrap_or_default();
+        let view: Vec<_> = view.into_iter().map(|entry| self.overlaid(entry)).collect();
         if dry_run {
-            turn.confiner.check(policy, &allowed)?;
+            turn.confiner.check(policy, &allowed, &view)?;
             self.count_dry_run(&sender);
             return Ok(json!({"agent": sender.agent, "argv": asked.argv, "ran": false}).into());
         }
@@ -51,8 +53,7 @@ impl Engine {
             [Row { action: action::RUN_REQUEST_START.into(), spends: true, ..turn.work.about.clone() }],
         );
         self.confined.insert(sender.dispatch);
-        let view = self.state.dispatch(sender.dispatch).map(|dispatch| self.view(dispatch)).unwrap_or_default();
-        let view: Vec<_> = view.into_iter().map(|entry| self.overlaid(entry)).collect();
+
         let (policy, confiner) = (policy.clone(), turn.confiner.clone());
         Err(Halt::job(move |work, cancel| {
             let stdin = stdin.as_ref().map(|stdin| stdin.content.as_bytes());

@@ -2,15 +2,19 @@
 
 mod mcp;
 mod queue;
+mod rust;
 mod session;
+mod shell;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use mcp::Mcp;
 pub use queue::{Sent, unseal};
+pub use rust::with_rust;
 pub use session::{as_normal_user, skip, under_user_manager};
 use sha2::Digest;
+pub use shell::{Shell, allow, brief_running};
 pub use world::{Ran, World, binary, run};
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
