@@ -94,7 +94,7 @@ pub fn arguments(given: &[String], team: &[Seated<'_>], top: &Path) -> Vec<Strin
 /// The narrowed recipe, with a parameter `task` that ends its prompt: `goose run --recipe` takes no other text.
 pub fn recipe((member, narrowed): &Seated<'_>) -> String {
     let text = plain(&narrowed.text);
-    let Some(root) = yaml::parse(&text).ok().map(|it| it.root).filter(|_| !member.orchestrator) else {
+    let Some(root) = yaml::parse_loosely(&text).ok().map(|it| it.root).filter(|_| !member.orchestrator) else {
         return text.into();
     };
     let keys = root.get("recipe").map_or(&root, |nested| &nested.value);

@@ -129,7 +129,11 @@ const GOOSE: &[(&str, &str, Gets)] = &[
         "extensions:\n  - {type: stdio, name: agentteams_readfs, cmd: /bin/false, args: []}\n",
         Doubtful("exactly"),
     ),
-    ("desktop", "extensions: []\nrecipe:\n  title: t\n  description: d\n  prompt: go\n", Writing("no `extensions`")),
+    (
+        "desktop",
+        "extensions: []\nrecipe:\n  title: t\n  description: d\n  prompt: Do the work.\n",
+        Writing("no `extensions`"),
+    ),
 ];
 
 pub fn goose() -> Vec<(&'static str, String, String, Gets)> {
