@@ -33,7 +33,7 @@ impl Candidate {
     /// `root` is a real path.
     pub fn new(places: &Places, root: &Path, brief: &Path) -> Result<Self> {
         let brief = brief.canonicalize().with_context(|| format!("cannot find the brief {}", brief.display()))?;
-        let git_dir = git_directory(root);
+        let git_dir = wire::git::directory(root);
         let paths = [root, &brief].into_iter().chain(git_dir.as_deref());
         paths.into_iter().try_for_each(|path| {
             path.to_str().map(drop).with_context(|| format!("{} is not UTF-8; rename it", path.display()))
@@ -137,13 +137,4 @@ fn statements(enrolment: &Enrolment) -> String {
         .iter()
         .for_each(|(id, hash)| state(&format!("adopted grant {id}"), &hash.to_string().into(), &mut out));
     out
-}
-
-/// Found without running git, which would run the project's configuration.
-pub fn git_directory(root: &Path) -> Option<PathBuf> {
-    let top = root.ancestors().find(|folder| crate::context::is_work_tree(folder))?;
-    let dot_git = top.join(".git");
-    let linked =
-        fs::read_to_string(&dot_git).ok().and_then(|file| Some(top.join(file.strip_prefix("gitdir:")?.trim())));
-    linked.unwrap_or(dot_git).canonicalize().ok()
 }

@@ -6,6 +6,7 @@ pub mod client;
 pub mod diff;
 pub mod enrolment;
 mod envelope;
+pub mod git;
 pub mod grants;
 mod key;
 pub mod ledger;

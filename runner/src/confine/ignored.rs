@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use policy::{limits, output};
+use wire::git::common_directory;
 
 use super::dir::{Dir, parents};
-use super::index::common_directory;
 use super::survey::Repositories;
 
 pub struct Ignored<'a> {

@@ -2,18 +2,14 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use wire::git::common_directory;
 
 /// Times, device, inode, mode, owner and size, which come before an entry's object name.
 const STAT_BYTES: usize = 40;
 const ASSUME_UNCHANGED: u8 = 0x80;
 const MORE_FLAGS: u8 = 0x40;
-
-/// The directory that the work trees of a repository share.
-pub fn common_directory(git_dir: &Path) -> PathBuf {
-    let named = std::fs::read_to_string(git_dir.join("commondir")).ok();
-    named.and_then(|path| git_dir.join(path.trim_end()).canonicalize().ok()).unwrap_or_else(|| git_dir.into())
-}
 
 pub struct Index {
     bytes: Vec<u8>,

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use policy::{Sha256, limits, redact};
+use wire::git::common_directory;
 
 use super::dir::{Dir, Status};
-use super::index::{Index, Tracked, common_directory};
+use super::index::{Index, Tracked};
 use super::notable::{Notable, Zone};
 use super::watch::{Changes, Watch};
 
