@@ -36,6 +36,7 @@ pub fn run(args: Args, context: &Context) -> Outcome {
             format!("Ended dispatch {dispatch_id}. Changes still staged: {}.", result["still_staged"])
         });
     }
+    crate::wiring::require_sandbox()?;
     let agent = args.agent.expect("clap requires an agent without --end");
     let result: Value = queue.ask(&Request::IssueDispatch { agent, view: args.view, from: args.from })?;
     let field = |key: &str| text::visible(result[key].as_str().unwrap_or_default());

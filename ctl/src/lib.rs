@@ -14,6 +14,7 @@ mod grant;
 mod hook;
 mod import;
 mod init;
+mod launch;
 mod log;
 mod narrow;
 mod needs;
@@ -24,6 +25,7 @@ mod staged;
 mod status;
 mod team;
 mod verify;
+mod wiring;
 
 use std::process::ExitCode;
 
@@ -93,6 +95,10 @@ enum Command {
     Needs(needs::Args),
     /// Build a sandbox, say what this host lacks, and give the fix
     Doctor(doctor::Args),
+    /// Start a harness, or any program, confined and with the team narrowed
+    Launch(launch::Args),
+    /// Write, check or try the settings that confine a harness
+    Wiring(wiring::Args),
     /// Print the JSON Schema of the brief
     Schema,
 }
@@ -126,6 +132,8 @@ pub fn main() -> ExitCode {
         Command::Import(args) => import::run(args, &context),
         Command::Needs(args) => needs::run(args, &context),
         Command::Doctor(args) => doctor::run(args, &context),
+        Command::Launch(args) => launch::run(args, &context),
+        Command::Wiring(args) => wiring::run(args, &context),
         Command::Schema => context::print_json(&policy::Brief::schema()),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,5 +1,6 @@
 //! `doctor`: what this host lacks, each with its fix.
 
+mod harness;
 mod kernel;
 mod project;
 mod service;
@@ -15,7 +16,7 @@ use crate::Outcome;
 use crate::context::Context;
 
 const CHECKS: &[fn(&Subject) -> Vec<Finding>] =
-    &[kernel::sandbox, kernel::landlock, service::manager, project::keys, project::programs];
+    &[kernel::sandbox, kernel::landlock, service::manager, project::keys, project::programs, harness::sandboxes];
 
 #[derive(clap::Args)]
 pub struct Args {}
