@@ -96,11 +96,10 @@ fn approve(
         context.tell(&[vec![title], candidate.review(), notes(&grants)].concat())?;
         confirm("Approve?", yes)?;
     }
-    // Asked before the new pin voids them, so that only a grant that holds is ever signed again.
-    let outdated = grant::outdated_by(places, candidate);
+    let renewal = grant::renewal::Renewal::prepare(places, candidate, key)?;
     let said = candidate.commit(places)?;
     context.tell(&notes(&said))?;
-    grant::sign_again(places, enrolment, outdated, key, yes, context)?;
+    renewal.offer(places, enrolment, yes, context)?;
     let status = bus::reload(places, &enrolment.root);
     if let Some(ProjectStatus { state: State::Paused, reason: Some(reason), .. }) = &status {
         bail!("the policy is approved, but the project is paused: {reason}");

@@ -42,7 +42,7 @@ impl Signer {
         };
         let pem =
             pem.with_context(|| format!("there is no {}; run `agentteams-ctl init`, or pass --key", path.display()))?;
-        let pem = str::from_utf8(pem.trim_ascii()).unwrap_or_default();
+        let pem = str::from_utf8(&pem).unwrap_or_default().trim_start_matches('\u{feff}').trim();
         let key = if pem.contains("BEGIN ENCRYPTED PRIVATE KEY") {
             SigningKey::from_pkcs8_encrypted_pem(pem, passphrase(&name)?.as_bytes())
                 .map_err(|_| anyhow!("the passphrase does not open {name}, or it is not an Ed25519 key"))?

@@ -190,9 +190,6 @@ fn verify(record: &Value, facts: &Facts<'_>) -> Result<Verified, Refusal> {
     if key.verify_strict(&payload, &signature).is_err() {
         refuse!("its signature does not verify with key {key_id:?}: a field was changed, or another key signed it");
     }
-    if (facts.revoked)(&terms.grant_id) {
-        refuse!("it was revoked");
-    }
     if !id_belongs_to(&terms.grant_id, facts.project)
         && facts.adopted.get(&terms.grant_id) != Some(&Sha256::of(payload))
     {
@@ -202,6 +199,9 @@ fn verify(record: &Value, facts: &Facts<'_>) -> Result<Verified, Refusal> {
     let (issued, expires) = (instant(&terms.issued)?, instant(&terms.expires)?);
     if facts.recovered.is_some_and(|at| issued < at) {
         refuse!("the ledger was recovered after it was issued, so its count of writes is lost");
+    }
+    if (facts.revoked)(&terms.grant_id) {
+        refuse!("it was revoked");
     }
     let Terms { grant_id, agent, server_sha256, max_writes, key_id, .. } = terms.clone();
     let due = Terms::draft(facts.brief, Wish { grant_id, agent, server_sha256, issued, expires, max_writes, key_id })?;

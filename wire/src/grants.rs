@@ -54,7 +54,8 @@ impl GrantFiles {
 /// What the ledger says of grants.
 #[derive(Default)]
 pub struct History {
-    pub issued: HashSet<String>,
+    /// The agent of each grant, by its id.
+    pub issued: HashMap<String, Option<String>>,
     pub revoked: HashSet<String>,
     /// The last `direct-grants-loaded` row's ids and problems.
     pub loaded: (Vec<String>, Vec<String>),
@@ -63,11 +64,14 @@ pub struct History {
 }
 
 impl History {
+    /// The actions that can void a grant.
+    pub const ACTIONS: [&str; 3] = [action::APPLY_DIRECT, action::REVOKE_GRANT, action::RECOVER];
+
     pub fn apply(&mut self, row: &Row) {
         let grant = || row.grant.clone().unwrap_or_default();
         match row.action.as_str() {
             action::APPLY_DIRECT => *self.spent.entry(grant()).or_default() += 1,
-            action::ISSUE_GRANT => drop(self.issued.insert(grant())),
+            action::ISSUE_GRANT => drop(self.issued.insert(grant(), row.agent.clone())),
             action::REVOKE_GRANT => drop(self.revoked.insert(grant())),
             action::DIRECT_GRANTS_LOADED => {
                 self.loaded = (row.active.clone().unwrap_or_default(), row.problems.clone().unwrap_or_default())

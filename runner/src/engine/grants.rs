@@ -22,7 +22,11 @@ impl Engine {
             rows.push(Row { approved: hash, ..Row::new(action::APPROVE_POLICY) });
         }
         let revoked = approved.grants.iter().flat_map(|files| &files.revoked).filter(|id| !known.revoked.contains(*id));
-        rows.extend(revoked.map(|id| Row { grant: Some(id.clone()), ..Row::new(action::REVOKE_GRANT) }));
+        rows.extend(revoked.map(|id| Row {
+            grant: Some(id.clone()),
+            agent: known.issued.get(id).cloned().flatten(),
+            ..Row::new(action::REVOKE_GRANT)
+        }));
         self.grants = match &approved.grants {
             Ok(files) => files.judge(enrolment, approved.policy.brief(), known, Timestamp::now()),
             Err(fault) => vec![Judged { record: serde_json::Value::Null, verdict: Err(fault.clone()) }],
@@ -33,7 +37,7 @@ impl Engine {
                 Err(fault) => problems.push(format!("{}: {fault}", grant.field("agent"))),
                 Ok(terms) => {
                     active.push(terms.grant_id.clone());
-                    rows.extend((!known.issued.contains(&terms.grant_id)).then(|| Row {
+                    rows.extend((!known.issued.contains_key(&terms.grant_id)).then(|| Row {
                         agent: Some(terms.agent.to_string()),
                         grant: Some(terms.grant_id.clone()),
                         count: Some(terms.max_writes.into()),
