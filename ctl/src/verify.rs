@@ -27,6 +27,9 @@ pub struct RecoverArgs {
 struct Verdict {
     problems: Vec<String>,
     rows: Option<u64>,
+    /// The damage lies after the head's row, as a crash leaves it.
+    #[serde(skip)]
+    is_torn: bool,
 }
 
 pub fn verify(context: &Context) -> Outcome {
@@ -48,22 +51,24 @@ pub fn verify(context: &Context) -> Outcome {
         serde_json::from_value(envelope?.answer.into_result()?)?
     } else {
         let places = Places::from_env()?;
-        let files = Files::in_directory(&places.state(&wire::ProjectId::of(&context.root()?)));
+        let files = crate::log::files(&places, &context.root()?);
         if !files.rows.exists() {
             context.enrolment(&places)?;
         }
-        let walk = walk(&files, &LedgerKey::load(&places)?);
-        let rows = walk.as_ref().ok().map(|walk| walk.tip.count);
-        Verdict {
-            problems: walk
-                .map_or_else(|fault| Some(fault.to_string()), |walk| walk.problem().cloned())
-                .into_iter()
-                .collect(),
-            rows,
+        match walk(&files, &LedgerKey::load(&places)?) {
+            Ok(walk) => Verdict {
+                problems: walk.problem().into_iter().cloned().collect(),
+                rows: Some(walk.tip.count),
+                is_torn: walk.torn.is_some(),
+            },
+            Err(fault) => Verdict { problems: vec![fault.to_string()], rows: None, is_torn: false },
         }
     };
     context.report(&verdict, || match verdict.problems.as_slice() {
         [] => format!("The ledger verifies: {}.", text::count(verdict.rows.unwrap_or(0) as usize, "row")),
+        [problem] if verdict.is_torn => {
+            format!("A crash tore the ledger's end: {problem}.\nThe runner repairs that when it starts.")
+        }
         problems => format!(
             "The ledger is damaged: {}.\nPut the files back, or run `agentteams-ctl recover`.",
             problems.join("; ")

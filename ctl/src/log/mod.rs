@@ -132,7 +132,7 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     let (places, root) = (Places::from_env()?, context.root()?);
     let files = files(&places, &root);
     if let Some(directory) = &args.export {
-        let rows = export(&files, &LedgerKey::load(&places)?, directory)?;
+        let rows = export(&files, &LedgerKey::load(&places)?, &std::path::absolute(directory)?)?;
         return context.report(&serde_json::json!({"rows": rows, "directory": directory}), || {
             format!("Exported {rows} rows to {}.", directory.display())
         });
