@@ -19,6 +19,7 @@ mod log;
 mod narrow;
 mod needs;
 mod paint;
+mod review;
 mod service;
 mod signing;
 mod staged;
@@ -65,6 +66,8 @@ enum Command {
     /// List, show, approve, reject or rebase staged changes
     #[command(subcommand)]
     Staged(staged::Command),
+    /// Review staged changes on a full screen that updates live
+    Review,
     /// Land a change that an agent returned as an artifact
     Apply(apply::ArtifactArgs),
     /// Run a command that an agent returned as an artifact, confined
@@ -117,6 +120,7 @@ pub fn main() -> ExitCode {
         Command::Status => status::run(&context),
         Command::Dispatch(args) => dispatch::run(args, &context),
         Command::Staged(command) => staged::run(command, &context),
+        Command::Review => review::run(&context),
         Command::Apply(args) => apply::apply(args, &context),
         Command::Run(args) => apply::run(args, &context),
         Command::Undo(args) => apply::undo(args, &context),
