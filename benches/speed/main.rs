@@ -5,13 +5,19 @@ mod audit;
 mod commands;
 mod hook;
 mod measure;
+mod operator;
 mod reads;
 #[allow(dead_code, unused_imports, reason = "the benchmark needs only part of what the tests share")]
 #[path = "../../tests/blackbox/support/mod.rs"]
 mod support;
 
-const GROUPS: &[(&str, fn())] =
-    &[("audit", audit::run), ("commands", commands::run), ("hook", hook::run), ("reads", reads::run)];
+const GROUPS: &[(&str, fn())] = &[
+    ("audit", audit::run),
+    ("commands", commands::run),
+    ("hook", hook::run),
+    ("operator", operator::run),
+    ("reads", reads::run),
+];
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -3,8 +3,9 @@
 mod mcp;
 mod queue;
 mod rust;
-mod session;
+pub mod session;
 mod shell;
+mod terminal;
 mod world;
 
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ pub use rust::with_rust;
 pub use session::{as_normal_user, skip, under_user_manager};
 use sha2::Digest;
 pub use shell::{Shell, allow, brief_running};
+pub use terminal::Terminal;
 pub use world::{Ran, World, binary, run};
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

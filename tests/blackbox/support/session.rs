@@ -9,6 +9,12 @@ use std::process::Command;
 use super::{assert_has, binary, run};
 
 const INSIDE: &str = "AGENTTEAMS_TEST_INSIDE";
+pub const USER_MANAGER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tools/with-user-systemd");
+
+/// Whether this process was started by [`rerun`].
+pub fn is_inside() -> bool {
+    std::env::var_os(INSIDE).is_some()
+}
 
 /// Says that the current test cannot run on this host. With `CI=true` that is a failure.
 pub fn skip(why: &str) {
@@ -20,10 +26,10 @@ pub fn skip(why: &str) {
 
 /// Runs `test` as a throw-away user with a real `systemd --user`, bus and journal. Use [`super::World::in_session`].
 pub fn under_user_manager(test: impl FnOnce()) {
-    if std::env::var_os(INSIDE).is_some() {
+    if is_inside() {
         return test();
     }
-    again(&[concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tools/with-user-systemd")]);
+    again(&[USER_MANAGER]);
 }
 
 /// Runs `test` without root's privileges.
@@ -35,6 +41,12 @@ pub fn as_normal_user(test: impl FnOnce()) {
 }
 
 fn again(wrapper: &[&str]) {
+    let printed = rerun(wrapper, &["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
+    printed.inspect(|printed| assert_has(printed, "1 passed"));
+}
+
+/// Runs this program under `wrapper` and gives its output. `None` if the host cannot do that.
+pub fn rerun(wrapper: &[&str], args: &[&str]) -> Option<String> {
     // The build directory may be closed to other users.
     let bin = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir_in("/var/tmp").unwrap();
     let share = |from: &Path, name: &str| {
@@ -48,11 +60,12 @@ fn again(wrapper: &[&str]) {
     }
     let mut command = Command::new(wrapper[0]);
     command.args(&wrapper[1..]).arg(bin.path().join("tests"));
-    command.args(["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
+    command.args(args);
     let ran = run(command.env(INSIDE, "1").env("AGENTTEAMS_TEST_BIN", bin.path()).current_dir("/"), b"");
     if ran.code == 125 {
-        return skip(ran.stderr.trim());
+        skip(ran.stderr.trim());
+        return None;
     }
     std::io::stderr().write_all(ran.stderr.as_bytes()).unwrap();
-    assert_has(ran.ok(), "1 passed");
+    Some(ran.ok())
 }
