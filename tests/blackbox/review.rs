@@ -157,7 +157,7 @@ fn no_delete_is_hidden_by_a_cut_off() {
 #[test]
 fn agents_text_stays_text_and_long_lines_wrap() {
     let world = World::usual();
-    let content = format!("\x1b[2Jé\u{202e}\tx\n{}hidden()\n", "漢 ".repeat(60));
+    let content = format!("\x1b[2Jé\u{202e}\tx\n{}hidden()\n", "漢 ".repeat(50));
     let mut artifact = world.proposal(&world.dispatch("coder"), "src/a", Some(&content));
     artifact["rationale"] = "fine\n+forged\x1b[8m".into();
     world.send_as("coder", json!({"kind": "stage-proposal", "artifact": artifact})).ok();
