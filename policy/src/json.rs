@@ -1,5 +1,6 @@
 //! Strict JSON reading, and the two canonical forms that are signed.
 
+use std::cell::Cell;
 use std::{fmt, io};
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
@@ -7,15 +8,29 @@ use serde::{Deserializer, Serialize};
 use serde_json::ser::Formatter;
 use serde_json::{Map, Value};
 
-use crate::{Refusal, limits, refusal, text};
+use crate::{Refusal, limits, refusal, refuse, text};
 
-/// Parses JSON, refusing duplicate keys and deep nesting. A leading UTF-8 byte order mark is skipped.
+/// About what an entry of a list or object takes in memory, and what an object takes on top of its entries.
+const ENTRY_BYTES: usize = 96;
+const OBJECT_BYTES: usize = 640;
+
+/// Parses JSON, refusing duplicate keys, deep nesting and too many values. A leading UTF-8 byte order mark is skipped.
 pub fn parse(bytes: &[u8]) -> Result<Value, Refusal> {
+    parse_weighed(bytes).map(|(value, _)| value)
+}
+
+/// Like [`parse`], with about how many bytes of memory the value takes.
+pub fn parse_weighed(bytes: &[u8]) -> Result<(Value, usize), Refusal> {
     let text = str::from_utf8(bytes).map_err(|error| refusal!("it is not UTF-8 text ({error}); save it as UTF-8"))?;
     let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-    Strict { depth: 0 }.deserialize(&mut reader).and_then(|value| reader.end().map(|()| value)).map_err(|error| {
-        refusal!("it is not valid JSON: {error}; correct it there (JSON is UTF-8 and has no comments)")
-    })
+    let structure = Cell::new(0);
+    let value = Strict { depth: 0, structure: &structure }.deserialize(&mut reader);
+    match value.and_then(|value| reader.end().map(|()| value)) {
+        Ok(value) => Ok((value, bytes.len() + structure.get())),
+        // Only `Strict` gives these, and it names the remedy.
+        Err(error) if error.is_data() => refuse!("{error}"),
+        Err(error) => refuse!("it is not valid JSON: {error}; correct it there (JSON is UTF-8 and has no comments)"),
+    }
 }
 
 /// Turns a parsed value into `T`. The error names the key.
@@ -83,25 +98,32 @@ impl Formatter for Canonical {
 }
 
 #[derive(Clone, Copy)]
-struct Strict {
+struct Strict<'a> {
     depth: usize,
+    /// The memory taken so far by lists and objects, without the text in them.
+    structure: &'a Cell<usize>,
 }
 
-impl Strict {
+impl Strict<'_> {
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == limits::JSON_DEPTH {
-            return Err(E::custom(format_args!("nested more than {} levels deep", limits::JSON_DEPTH)));
+            let limit = limits::JSON_DEPTH;
+            return Err(E::custom(format_args!("the JSON is nested more than {limit} levels deep; flatten it")));
         }
-        Ok(Self { depth: self.depth + 1 })
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+
+    /// `{"":{"":…` takes over a hundred times its length in memory, so a limit on the length is not enough.
+    fn charge<E: de::Error>(self, bytes: usize) -> Result<(), E> {
+        self.structure.update(|taken| taken + bytes);
+        if self.structure.get() > limits::JSON_STRUCTURE_BYTES {
+            return Err(E::custom("the JSON has too many values; leave out those from the one"));
+        }
+        Ok(())
     }
 }
 
-/// A few megabytes of `[0,0,…]` would otherwise take many times their size in memory.
-fn room_for<E: de::Error>(len: usize) -> Result<(), E> {
-    if len < limits::STAGED_CHANGES { Ok(()) } else { Err(E::custom(format_args!("more than {len} entries"))) }
-}
-
-impl<'de> DeserializeSeed<'de> for Strict {
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
@@ -115,7 +137,7 @@ macro_rules! scalars {
     };
 }
 
-impl<'de> Visitor<'de> for Strict {
+impl<'de> Visitor<'de> for Strict<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -131,7 +153,7 @@ impl<'de> Visitor<'de> for Strict {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
         let (inner, mut list) = (self.deeper()?, Vec::new());
         while let Some(item) = items.next_element_seed(inner)? {
-            room_for(list.len())?;
+            self.charge(ENTRY_BYTES)?;
             list.push(item);
         }
         Ok(list.into())
@@ -140,9 +162,10 @@ impl<'de> Visitor<'de> for Strict {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let (inner, mut object) = (self.deeper()?, Map::new());
         while let Some(key) = entries.next_key::<String>()? {
-            room_for(object.len())?;
+            self.charge(ENTRY_BYTES + if object.is_empty() { OBJECT_BYTES } else { 0 })?;
             if object.contains_key(&key) {
-                return Err(de::Error::custom(format_args!("duplicate key {:?}", text::shorten(&key, 80))));
+                let key = text::shorten(&key, 80);
+                return Err(de::Error::custom(format_args!("the JSON has a duplicate key {key:?}; remove the one")));
             }
             object.insert(key, entries.next_value_seed(inner)?);
         }
@@ -173,8 +196,9 @@ mod tests {
             (r#"{"a": {"b": 1, "b": 2}}"#, "duplicate key \"b\""),
             (r#""\ud800""#, "escape"),
             ("{} x", "trailing"),
+            (&format!("[{}0]", r#"{"":{"":0}},"#.repeat(30_000)), "too many values"),
         ] {
-            assert!(parse(text.as_bytes()).unwrap_err().0.contains(cause), "{text}");
+            assert!(parse(text.as_bytes()).unwrap_err().0.contains(cause), "{cause}");
         }
     }
 }

@@ -5,9 +5,12 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 pub const REQUEST_BYTES: usize = 8 << 20;
+pub const BRIEF_BYTES: usize = 8 << 20;
 pub const FILE_BYTES: usize = 4 << 20;
 pub const ENVELOPE_BYTES: usize = 2 << 20;
 pub const JSON_DEPTH: usize = 64;
+/// What the lists and objects of one JSON text may take in memory: about 350,000 values, or 40,000 objects.
+pub const JSON_STRUCTURE_BYTES: usize = 32 << 20;
 pub const PATH_BYTES: usize = 4096;
 pub const NAME_BYTES: usize = 255;
 /// A rationale, purpose or reason. They go into the ledger, which is never pruned.

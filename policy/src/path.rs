@@ -51,8 +51,9 @@ impl RelPath {
 
     /// Like [`Self::in_project`] for a file or a directory. `None` is the root.
     pub fn or_root(path: &str, root: &Path) -> Result<Option<Self>, Refusal> {
-        if path.len() > limits::PATH_BYTES {
-            refuse!("the path is longer than {} bytes; use a shorter one", limits::PATH_BYTES);
+        // The kernel's limit counts the terminator.
+        if path.len() >= limits::PATH_BYTES {
+            refuse!("the path is longer than {} bytes; use a shorter one", limits::PATH_BYTES - 1);
         }
         let relative = match Path::new(path).strip_prefix(root).ok().and_then(Path::to_str) {
             Some(inside) if path.starts_with('/') => inside,

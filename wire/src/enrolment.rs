@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use policy::{Brief, Policy, Refusal, Sha256, json, refusal, refuse};
+use policy::{Brief, Policy, Refusal, Sha256, json, limits, refusal, refuse};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -121,9 +121,14 @@ impl Enrolment {
 
 /// The policy keys of the brief at `path` as it is now.
 pub fn read_policy(path: &Path) -> Result<Value, Refusal> {
-    // Reading a FIFO would never end.
-    let read =
-        || if path.metadata()?.is_file() { std::fs::read(path) } else { Err(std::io::Error::other("not a file")) };
+    let read = || match path.metadata()? {
+        // Reading a FIFO would never end.
+        file if !file.is_file() => Err(std::io::Error::other("not a file")),
+        file if file.len() > limits::BRIEF_BYTES as u64 => {
+            Err(std::io::Error::other(format!("it is larger than {} MiB; shorten it", limits::BRIEF_BYTES >> 20)))
+        }
+        _ => std::fs::read(path),
+    };
     let bytes = read().map_err(|error| refusal!("the brief {} cannot be read: {error}", path.display()))?;
     Brief::policy_keys(&bytes).map_err(|fault| refusal!("{}: {fault}", path.display()))
 }

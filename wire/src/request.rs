@@ -137,12 +137,14 @@ pub struct Received {
     pub reply_key: Option<ReplyKey>,
     pub via_agent: Option<Slug>,
     pub request: Result<Request, Refusal>,
+    /// About how many bytes of memory it holds.
+    pub size: usize,
 }
 
 impl Received {
     pub fn parse(bytes: &[u8]) -> Self {
-        let mut fields = match json::parse(bytes) {
-            Ok(Value::Object(fields)) => fields,
+        let (mut fields, size) = match json::parse_weighed(bytes) {
+            Ok((Value::Object(fields), size)) => (fields, size),
             Ok(_) => return Self::unreadable(bytes, refusal!("a request is one JSON object with a \"kind\"")),
             Err(fault) => return Self::unreadable(bytes, refusal!("the request cannot be read: {fault}")),
         };
@@ -153,7 +155,7 @@ impl Received {
             Some(Err(_)) => Err(refusal!("reply_key must be 64 hex digits; make one from 32 random bytes")),
             _ => by_kind("request", fields.into()),
         };
-        Self { kind, reply_key: reply_key.and_then(Result::ok), via_agent, request }
+        Self { kind, reply_key: reply_key.and_then(Result::ok), via_agent, request, size }
     }
 
     /// A file that is no JSON. Its sender may be waiting for a sealed answer, so the reply key is picked out of it.
@@ -163,7 +165,7 @@ impl Received {
             serde_json::from_slice(value.get(..66)?).ok()
         };
         let reply_key = memchr::memmem::find_iter(bytes, b"\"reply_key\"").take(4).find_map(key_after);
-        Self { kind: None, reply_key, via_agent: None, request: Err(why) }
+        Self { kind: None, reply_key, via_agent: None, request: Err(why), size: 0 }
     }
 }
 

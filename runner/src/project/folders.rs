@@ -9,6 +9,7 @@ use std::path::Path;
 use policy::{Refusal, refusal};
 use rustix::fs::{AtFlags, Dir, FlockOperation, Mode, OFlags, openat, statat, unlinkat};
 use rustix::io::Errno;
+use wire::RequestId;
 use wire::places::{
     ACKS, HEARTBEATS, MCP_REQUESTS, PLAIN_RESULTS, PROJECT_FOLDERS, REQUESTS, RUNNER_LOCK, SEALED_RESULTS,
 };
@@ -32,6 +33,16 @@ fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or((".", path))
 }
 
+/// Only the spelling that we would use ourselves, so that the name can be rebuilt from the id.
+pub fn id_in(name: &str, suffix: &str) -> Option<RequestId> {
+    name.strip_suffix(suffix).filter(|id| !id.contains(char::is_uppercase))?.parse().ok()
+}
+
+/// The suffix of the file whose appearance says that a request is complete.
+pub fn marker(channel: Channel) -> &'static str {
+    if channel == Channel::Mcp { ".json" } else { ".ready" }
+}
+
 impl Folders {
     /// Takes the project's lock and makes whatever is missing.
     pub fn open(root: &Path) -> Result<Self, Refusal> {
@@ -40,7 +51,7 @@ impl Folders {
             |path: &str, error: io::Error| refusal!("{path} cannot be made: {error}; remove what is in its way");
         let top = |path: &str| {
             let directory = tree.make_directory(path, 0o700)?;
-            if statat(&directory, ".gitignore", AtFlags::SYMLINK_NOFOLLOW).is_err() {
+            if !exists(&directory, ".gitignore") {
                 put(&directory, ".gitignore", b"*\n", 0o600)?;
             }
             Ok(directory)
@@ -83,7 +94,7 @@ impl Folders {
         self.tree.is_in_place()
             && self.tree.holds(RUNNER_LOCK, &self.lock)
             && paths.iter().zip(held).all(|(path, held)| self.tree.holds(path, held))
-            && self.tops.iter().all(|top| statat(top, ".gitignore", AtFlags::SYMLINK_NOFOLLOW).is_ok())
+            && self.tops.iter().all(|top| exists(top, ".gitignore"))
     }
 
     /// Once the files exist they are overwritten in place, which also works on a full disk.
@@ -121,6 +132,10 @@ pub fn put(directory: impl AsFd, name: &str, bytes: &[u8], mode: u32) -> io::Res
     let placed =
         file.write_all(bytes).and_then(|()| Ok(rustix::fs::renameat(&directory, &temporary, &directory, name)?));
     placed.inspect_err(|_| _ = remove(&directory, &temporary)).map(|()| file)
+}
+
+pub fn exists(directory: impl AsFd, name: &str) -> bool {
+    statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
 }
 
 /// Succeeds if the name is gone afterwards.

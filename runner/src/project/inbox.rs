@@ -2,23 +2,31 @@
 //!
 //! A request's file stays until its answer is in place. So a restart finds every request that is still owed one.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use policy::{Refusal, limits, refusal};
 use rustix::fs::{AtFlags, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
 use wire::RequestId;
 use wire::request::{Channel, Received};
 
-use super::folders::{self, Folders};
+use super::folders::{self, Folders, exists, id_in, marker};
+use super::watch::{Notice, Watch};
 
+/// How many waiting requests are kept in mind. Later ones stay in their folder until these are served.
+const WAITING: usize = 100_000;
+/// A small request can ask for a large answer, so those that nobody reads must not be left to fill the disk.
+const UNREAD_BYTES: usize = 512 << 20;
+/// Smaller answers take no more room than their requests did.
+const LARGE_BYTES: usize = 8 << 10;
+/// How often the queues are looked at while the user's inotify instances or watches are used up.
+const POLL: Duration = Duration::from_millis(20);
 const UNMARKED_SECONDS: i64 = 60;
 const UNREAD_SECONDS: i64 = 300;
 const CHANNELS: [Channel; 2] = [Channel::Orchestrator, Channel::Mcp];
@@ -32,132 +40,122 @@ pub struct Letter {
     pub plain: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Copy)]
-enum Watched {
-    Queue(Channel),
-    Acks,
-    /// A folder that holds the others.
-    Top,
-}
-
 pub struct Inbox {
     pub folders: Folders,
-    inotify: Inotify,
-    watches: HashMap<WatchDescriptor, Watched>,
+    watch: Option<Watch>,
+    /// In order, and as a set, so that a second event or a rescan does not serve one twice.
     waiting: VecDeque<(Slot, Instant)>,
-    /// Waiting or being served, so that a second event or a rescan does not serve it twice.
-    known: HashSet<Slot>,
+    is_waiting: HashSet<Slot>,
+    /// Given out and not released yet.
+    taken: HashSet<Slot>,
+    /// The folders may hold requests that we do not know. None that comes later may overtake them.
+    behind: bool,
     acked: Vec<RequestId>,
+    /// The latest large answers, and their bytes in all.
+    large: VecDeque<(RequestId, usize)>,
+    large_bytes: usize,
     /// When something last happened to the folders themselves.
     pub disturbed: Option<Instant>,
-}
-
-/// Only the spelling that we would use ourselves, so that the name can be rebuilt from the id.
-fn id_in(name: &str, suffix: &str) -> Option<RequestId> {
-    name.strip_suffix(suffix).filter(|id| !id.contains(char::is_uppercase))?.parse().ok()
-}
-
-/// The suffix of the file whose appearance says that a request is complete.
-fn marker(channel: Channel) -> &'static str {
-    if channel == Channel::Mcp { ".json" } else { ".ready" }
 }
 
 impl Inbox {
     /// `in_service` are the requests that an earlier inbox gave out and that have no answer yet.
     pub fn open(root: &Path, in_service: impl IntoIterator<Item = Slot>) -> Result<Self, Refusal> {
         let folders = Folders::open(root)?;
-        let unwatched = |error: io::Error| {
-            refusal!("the queue cannot be watched: {error}; raise the fs.inotify limits with sysctl")
+        let mut inbox = Self {
+            watch: Watch::open(&folders).ok(),
+            folders,
+            waiting: VecDeque::new(),
+            is_waiting: HashSet::new(),
+            taken: in_service.into_iter().collect(),
+            behind: false,
+            acked: Vec::new(),
+            large: VecDeque::new(),
+            large_bytes: 0,
+            disturbed: None,
         };
-        let inotify = Inotify::init().map_err(unwatched)?;
-        let gone = WatchMask::DELETE | WatchMask::MOVED_FROM;
-        let wanted = [
-            (folders.queue(Channel::Orchestrator), Watched::Queue(Channel::Orchestrator), WatchMask::CREATE | gone),
-            (folders.queue(Channel::Mcp), Watched::Queue(Channel::Mcp), WatchMask::DELETE),
-            (&folders.acks, Watched::Acks, WatchMask::CREATE),
-        ];
-        let tops = folders.tops.iter().map(|top| (top, Watched::Top, gone | WatchMask::MOVE_SELF));
-        let watch = |(directory, what, mask): (&OwnedFd, _, _)| {
-            Ok((
-                inotify
-                    .watches()
-                    .add(format!("/proc/self/fd/{}", directory.as_raw_fd()), mask | WatchMask::MOVED_TO)?,
-                what,
-            ))
-        };
-        let watches = wanted.into_iter().chain(tops).map(watch).collect::<io::Result<_>>().map_err(unwatched)?;
-        let known = in_service.into_iter().collect();
-        let mut inbox =
-            Self { folders, inotify, watches, waiting: VecDeque::new(), known, acked: Vec::new(), disturbed: None };
         inbox.rescan();
         Ok(inbox)
     }
 
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.inotify.as_fd()
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.watch.as_ref().map(Watch::descriptor)
+    }
+
+    /// How long one may sleep on [`Self::descriptor`], if not for ever.
+    pub fn patience(&self) -> Option<Duration> {
+        if self.behind || !self.waiting.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        self.calm_in().or(self.watch.is_none().then_some(POLL))
     }
 
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = Slot> {
         self.waiting.iter().map(|(slot, _)| *slot)
     }
 
-    /// Reads what inotify has to say. Gives the unanswered requests whose file was removed.
+    /// Learns what has come. Gives the requests in service whose file was removed.
     pub fn listen(&mut self) -> Vec<Slot> {
-        let (mut buffer, mut withdrawn, mut overflowed) = ([0; 8192], Vec::new(), false);
-        // Bounded, so that a flood of events cannot keep the requests from being served.
-        for _ in 0..256 {
-            let Ok(events) = self.inotify.read_events(&mut buffer) else { break };
-            for event in events {
-                let name = event.name.and_then(|name| name.to_str()).unwrap_or_default();
-                let removed = event.mask.intersects(EventMask::DELETE | EventMask::MOVED_FROM);
-                match self.watches.get(&event.wd).copied() {
-                    None => overflowed |= event.mask.contains(EventMask::Q_OVERFLOW),
-                    Some(Watched::Top) => self.disturbed = Some(Instant::now()),
-                    Some(Watched::Acks) => self.acked.extend(id_in(name, "")),
-                    Some(Watched::Queue(channel)) if removed => {
-                        withdrawn.extend(
-                            id_in(name, ".json").map(|id| (channel, id)).filter(|slot| self.known.contains(slot)),
-                        );
-                    }
-                    Some(Watched::Queue(channel)) => {
-                        id_in(name, marker(channel)).into_iter().for_each(|id| self.admit((channel, id)))
-                    }
+        let mut withdrawn = Vec::new();
+        for notice in self.watch.as_mut().map_or_else(|| vec![Notice::Missed], Watch::read) {
+            match notice {
+                Notice::Queued(_) if self.behind || self.waiting.len() >= WAITING => self.behind = true,
+                Notice::Queued(slot) => self.admit(slot),
+                Notice::Removed(slot) => withdrawn.extend(self.taken.get(&slot)),
+                Notice::Acknowledged(id) => self.acked.push(id),
+                Notice::Disturbed => self.disturbed = Some(Instant::now()),
+                Notice::Missed => {
+                    self.behind = true;
+                    let is_gone = |(channel, id): &&Slot| !exists(self.folders.queue(*channel), &format!("{id}.json"));
+                    withdrawn.extend(self.taken.iter().filter(is_gone));
                 }
             }
         }
-        if overflowed {
+        if self.behind && self.waiting.is_empty() {
             self.rescan();
         }
         withdrawn
     }
 
     fn admit(&mut self, slot: Slot) {
-        if self.known.insert(slot) {
+        if !self.taken.contains(&slot) && self.is_waiting.insert(slot) {
             self.waiting.push_back((slot, Instant::now()));
         }
     }
 
-    /// inotify is only a hint. Without its order, the markers' change times give one.
+    /// With nothing waiting, admits the oldest requests. Without inotify's order, the markers' change times give one.
     fn rescan(&mut self) {
         let mut found = Vec::new();
+        let keep_oldest = |found: &mut Vec<(_, Slot)>| {
+            found.sort_unstable_by_key(|(arrival, _)| *arrival);
+            found.truncate(WAITING);
+        };
         for channel in CHANNELS {
             let queue = self.folders.queue(channel);
             let unknown = |name: String| {
-                let id = id_in(&name, marker(channel)).filter(|id| !self.known.contains(&(channel, *id)))?;
+                let id = id_in(&name, marker(channel)).filter(|id| !self.taken.contains(&(channel, *id)))?;
                 let file = statat(queue, &name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
                 Some(((file.st_ctime, file.st_ctime_nsec, file.st_ino), (channel, id)))
             };
-            found.extend(folders::names(queue).filter_map(unknown));
+            for request in folders::names(queue).filter_map(unknown) {
+                found.push(request);
+                if found.len() > WAITING + WAITING / 4 {
+                    keep_oldest(&mut found);
+                }
+            }
         }
-        found.sort_unstable_by_key(|(arrival, _)| *arrival);
+        keep_oldest(&mut found);
+        self.behind = found.len() == WAITING;
         found.into_iter().for_each(|(_, slot)| self.admit(slot));
-        self.acked.extend(folders::names(&self.folders.acks).filter_map(|name| id_in(&name, "")));
+        self.acked.extend(folders::names(&self.folders.acks).filter_map(|name| id_in(&name, "")).take(WAITING));
     }
 
-    /// The next request with the time of its arrival and its size. It is read once, so a rewrite changes nothing.
-    pub fn take(&mut self) -> Option<(Slot, Instant, Received, usize)> {
+    /// The next request with the time of its arrival. It is read once, so a rewrite changes nothing.
+    pub fn take(&mut self) -> Option<(Slot, Instant, Received)> {
         loop {
             let (slot @ (channel, id), arrived) = self.waiting.pop_front()?;
+            self.is_waiting.remove(&slot);
+            self.taken.insert(slot);
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
             let file = match openat(self.folders.queue(channel), format!("{id}.json"), flags, Mode::empty()) {
                 Err(Errno::NOENT) => {
@@ -166,16 +164,14 @@ impl Inbox {
                 }
                 file => file.map(File::from).map_err(io::Error::from),
             };
-            let unreadable = |error| {
-                (Received::unreadable(b"", refusal!("the request cannot be read: {error}; queue a plain file")), 0)
-            };
-            let (received, size) = file.and_then(read).unwrap_or_else(unreadable);
-            return Some((slot, arrived, received, size));
+            let unreadable =
+                |error| Received::unreadable(b"", refusal!("the request cannot be read: {error}; queue a plain file"));
+            return Some((slot, arrived, file.and_then(read).unwrap_or_else(unreadable)));
         }
     }
 
     pub fn has_answer(&self, id: RequestId) -> bool {
-        self.answers(id).iter().any(|(directory, name)| statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).is_ok())
+        self.answers(id).iter().any(|(directory, name)| exists(directory, name))
     }
 
     fn answers(&self, id: RequestId) -> [(&OwnedFd, String); 2] {
@@ -187,14 +183,27 @@ impl Inbox {
             bytes.as_ref().map(|bytes| folders::put(directory, name, bytes, 0o600)).transpose()?;
         }
         self.release(slot);
+        self.make_room(slot.1, letter.sealed.iter().chain(&letter.plain).map(Vec::len).sum());
         Ok(())
     }
 
-    /// Removes a request. One that cannot be removed stays known, and is not served again.
+    /// Takes the oldest large answers for read, as all but abandoned ones long since are.
+    fn make_room(&mut self, id: RequestId, bytes: usize) {
+        if bytes > LARGE_BYTES {
+            self.large.push_back((id, bytes));
+            self.large_bytes += bytes;
+        }
+        while let Some((oldest, bytes)) = self.large.pop_front_if(|_| self.large_bytes > UNREAD_BYTES) {
+            self.acked.push(oldest);
+            self.large_bytes -= bytes;
+        }
+    }
+
+    /// Removes a request. One that cannot be removed stays taken, and is not served again.
     pub fn release(&mut self, slot @ (channel, id): Slot) {
         let queue = self.folders.queue(channel);
         if folders::remove(queue, &format!("{id}.json")).is_ok() {
-            self.known.remove(&slot);
+            self.taken.remove(&slot);
         }
         if channel == Channel::Orchestrator {
             let _ = folders::remove(queue, &format!("{id}.ready"));
@@ -211,7 +220,7 @@ impl Inbox {
 
     /// Drops requests that were never completed and answers that were never read, and looks for missed events.
     pub fn sweep(&mut self) {
-        self.rescan();
+        self.watch = self.watch.take().or_else(|| Watch::open(&self.folders).ok());
         let now = jiff::Timestamp::now().as_second();
         let drop_old = |directory: &OwnedFd, seconds: i64, is_ours: &dyn Fn(&str) -> bool| {
             let is_old = |name: &String| {
@@ -221,8 +230,11 @@ impl Inbox {
                 .filter(|name| is_ours(name) && is_old(name))
                 .for_each(|name| _ = folders::remove(directory, &name));
         };
-        let unmarked =
-            |name: &str| id_in(name, ".json").is_some_and(|id| !self.known.contains(&(Channel::Orchestrator, id)));
+        let unmarked = |name: &str| {
+            let is_marked = |id| exists(self.folders.queue(Channel::Orchestrator), &format!("{id}.ready"));
+            let is_known = |slot| self.is_waiting.contains(&slot) || self.taken.contains(&slot);
+            id_in(name, ".json").is_some_and(|id| !is_known((Channel::Orchestrator, id)) && !is_marked(id))
+        };
         let unfinished = |name: &str| name.strip_prefix('.').and_then(|name| id_in(name, ".tmp")).is_some();
         drop_old(self.folders.queue(Channel::Orchestrator), UNMARKED_SECONDS, &unmarked);
         drop_old(self.folders.queue(Channel::Mcp), UNMARKED_SECONDS, &unfinished);
@@ -234,7 +246,8 @@ impl Inbox {
         });
         if self.waiting.is_empty() {
             self.waiting.shrink_to_fit();
-            self.known.shrink_to_fit();
+            self.is_waiting.shrink_to_fit();
+            self.rescan();
         }
     }
 
@@ -244,7 +257,7 @@ impl Inbox {
     }
 }
 
-fn read(file: File) -> io::Result<(Received, usize)> {
+fn read(file: File) -> io::Result<Received> {
     let about = file.metadata()?;
     if !about.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -254,9 +267,9 @@ fn read(file: File) -> io::Result<(Received, usize)> {
         file.read_exact_at(&mut ends[..4096], 0)
             .and_then(|()| file.read_exact_at(&mut ends[4096..], about.len() - 4096))?;
         let why = refusal!("the request is larger than {} MiB; send less at once", limits::REQUEST_BYTES >> 20);
-        return Ok((Received::unreadable(&ends, why), 0));
+        return Ok(Received::unreadable(&ends, why));
     }
     let mut bytes = Vec::with_capacity(about.len() as usize);
     file.take(about.len()).read_to_end(&mut bytes)?;
-    Ok((Received::parse(&bytes), bytes.len()))
+    Ok(Received::parse(&bytes))
 }

@@ -7,6 +7,7 @@ mod mailbox;
 mod serving;
 mod standing;
 mod task;
+mod watch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -91,9 +92,9 @@ impl Project {
                 (next_tick, ticks) = (Instant::now() + TICK, ticks.wrapping_add(1));
                 continue;
             }
-            let busy = self.inbox.as_ref().is_ok_and(|inbox| inbox.waiting().len() > 0);
-            let patience = if busy { Duration::ZERO } else { calm_in.unwrap_or(next_tick - Instant::now()) };
-            let messages = self.mailbox.wait(self.inbox.as_ref().ok().map(Inbox::descriptor), patience);
+            let inbox = self.inbox.as_ref().ok();
+            let patience = inbox.and_then(Inbox::patience).unwrap_or(next_tick - Instant::now());
+            let messages = self.mailbox.wait(inbox.and_then(Inbox::descriptor), patience);
             self.listen();
             for message in messages {
                 if !self.obey(message) {

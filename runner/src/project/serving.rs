@@ -77,7 +77,9 @@ impl Project {
     }
 
     fn hold(&mut self, mut task: Task, place: usize, phase: Phase) -> bool {
-        if self.held.len() >= HELD || self.held.iter().map(|task| task.size).sum::<usize>() + task.size > HELD_BYTES {
+        if self.held.len() >= HELD
+            || self.held.iter().chain([&task]).map(|it| it.received.size).sum::<usize>() > HELD_BYTES
+        {
             let answer =
                 self.refuse(&task, refusal!("too many requests are waiting for gates and commands; ask again later"));
             self.answered.push((task, answer));

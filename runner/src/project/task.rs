@@ -13,7 +13,6 @@ use crate::engine::{Claim, Job, Work};
 pub struct Task {
     pub slot: Slot,
     pub received: Received,
-    pub size: usize,
     pub claim: Claim,
     pub work: Work,
     pub phase: Phase,
@@ -32,9 +31,9 @@ pub enum Phase {
 }
 
 impl Task {
-    pub fn new((slot, arrived, received, size): (Slot, Instant, Received, usize)) -> Self {
+    pub fn new((slot, arrived, received): (Slot, Instant, Received)) -> Self {
         let (claim, work) = Default::default();
-        Self { slot, received, size, claim, work, phase: Phase::Due, stopped: None, arrived, taken: Instant::now() }
+        Self { slot, received, claim, work, phase: Phase::Due, stopped: None, arrived, taken: Instant::now() }
     }
 
     /// The kind under which a refusal is recorded. `None` for a request that only looks.
