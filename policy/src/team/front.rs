@@ -39,7 +39,7 @@ pub fn read(text: &str) -> Result<Option<Front>, Fault> {
         let (end, seen_end) = (lines::line_at(text, end), lines::line_at(text, cut));
         Ok(Some(Front { keys: document.root, oddities: document.oddities, end, seen_end, body, spilled }))
     };
-    match text[cut - 1..].find("\n---").map(|at| cut + at) {
+    match memchr::memmem::find(&text.as_bytes()[cut - 1..], b"\n---").map(|at| cut + at) {
         Some(fence) if fence != cut => up_to(fence).or_else(|_: Fault| up_to(cut)),
         _ => up_to(cut),
     }

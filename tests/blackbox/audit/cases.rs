@@ -48,6 +48,7 @@ const CLAUDE: &[(&str, &str, Gets)] = &[
     ("dashes", "description: a --- b\ntools: Read\n", Writing(CUT)),
     ("dashes-block", "description: |\n  a\n  ---\n  b\ntools: Read\n", Writing(CUT)),
     ("dashes-comment", "description: d\n# --- access ---\ntools: Read\n", Writing(CUT)),
+    ("dashes-accent", "description: é--- b\ntools: Read\n", Writing(CUT)),
     ("dashes-below", "tools: Read\ndescription: a --- b\n", Reading),
     ("memory", "description: d\ntools: Read\nmemory: project\n", Writing("`memory`")),
     ("twice", "description: d\ntools: Read\ntools: Edit\n", Writing("twice")),
