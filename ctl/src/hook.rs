@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::IsTerminal;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
@@ -52,7 +53,6 @@ enum HarnessName {
 }
 
 /// The command line and where to look for the project, most telling first.
-#[derive(Clone)]
 struct Hook {
     args: Args,
     folders: Vec<PathBuf>,
@@ -77,10 +77,9 @@ pub fn run(args: Args, context: &Context) -> Outcome {
         }
     };
     let hook = Hook { args, folders };
-    // A release build aborts on a panic, and a harness takes a crash as leave to go on.
-    let on_panic = hook.clone();
-    std::panic::set_hook(Box::new(move |panic| std::process::exit(on_panic.fail(&panic.to_string()).into())));
-    let answered = event.context("standard input is not a PreToolUse event").and_then(|event| hook.answer(&event));
+    let answer = || event.context("standard input is not a PreToolUse event").and_then(|event| hook.answer(&event));
+    // A harness takes a crash as leave to go on.
+    let answered = catch_unwind(AssertUnwindSafe(answer)).unwrap_or_else(|_| bail!("an internal fault"));
     Ok(answered.map_or_else(|error| hook.fail(&format!("{error:#}")).into(), |()| ExitCode::SUCCESS))
 }
 

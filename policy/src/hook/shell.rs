@@ -40,7 +40,8 @@ struct Streams {
 /// The parser recurses and backtracks. The usual deep shapes are turned away before it sees them, but unless the
 /// command [`is_shallow`](super::is_shallow), give this a large stack and a time limit.
 pub fn judge(command: &str) -> Option<Concern> {
-    Shell::default().script(command, "").err()
+    // The parser panics on some text, such as a number that overflows. That must not let the rest pass unchecked.
+    std::panic::catch_unwind(|| Shell::default().script(command, "").err()).unwrap_or(Some(Concern::UNPARSED))
 }
 
 impl Shell {

@@ -5,9 +5,9 @@ use serde_json::json;
 use super::{Answer, bash, by, call, hook, hook_with, with_brief};
 use crate::support::World;
 
-/// Events that the hook cannot judge. The last makes the shell parser panic.
+/// Events that the hook cannot judge.
 fn failures() -> Vec<Vec<u8>> {
-    let events = [call("Bash", json!({})), json!({}), json!([1]), bash("ls 99999999999>x")];
+    let events = [call("Bash", json!({})), json!({}), json!([1])];
     let broken = [&b""[..], b"{\"tool_name\": \"Bash\"", b"\xff\xfe"].map(<[u8]>::to_vec);
     broken.into_iter().chain(events.map(|event| event.to_string().into_bytes())).collect()
 }
@@ -34,6 +34,15 @@ fn it_fails_closed_when_the_option_or_the_brief_says_confined_or_exclusive() {
                 assert!(matches!(&answer, Answer::Blocked(why) if why.contains("is blocked")), "{answer:?}");
             }
         }
+    }
+}
+
+#[test]
+fn text_that_makes_the_shell_parser_panic_hides_nothing() {
+    for rest in ["ls 99999999999>x", "ls ~99999999999999999999"] {
+        let event = bash(&format!("ls; {rest}; git push --force")).to_string();
+        let ran = World::new().ctl_with(&["hook"], event.as_bytes());
+        assert_eq!(ran.json()["hookSpecificOutput"]["permissionDecision"], "ask");
     }
 }
 
