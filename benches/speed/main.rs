@@ -4,6 +4,7 @@
 mod audit;
 mod commands;
 mod hook;
+mod load;
 mod measure;
 mod operator;
 mod reads;
@@ -16,6 +17,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("commands", commands::run),
     ("hook", hook::run),
     ("operator", operator::run),
+    ("load", load::run),
     ("reads", reads::run),
 ];
 

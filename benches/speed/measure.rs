@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use crate::support::memory;
+
 /// Sorted times.
 pub struct Samples(Vec<Duration>);
 
@@ -70,13 +72,6 @@ fn verdict(met: bool) -> &'static str {
 
 fn millis(time: Duration) -> String {
     format!("{:.3} ms", time.as_secs_f64() * 1000.0)
-}
-
-/// A field of `/proc/PID/status`, such as `VmRSS`, in MiB.
-pub fn memory(pid: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
 /// Installs a peer from npm under the build directory, once, and gives the path of its program.

@@ -11,6 +11,8 @@ mod grants;
 mod hook;
 mod import;
 mod launch;
+mod limits;
+mod load;
 mod log;
 mod narrow;
 mod needs;

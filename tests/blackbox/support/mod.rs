@@ -51,3 +51,10 @@ pub fn assert_has(text: impl AsRef<str>, part: &str) {
 pub fn text(value: &serde_json::Value, key: &str) -> String {
     value[key].as_str().unwrap_or_else(|| panic!("no string {key:?} in {value}")).to_owned()
 }
+
+/// A field of `/proc/PID/status`, such as `VmRSS`, in MiB.
+pub fn memory(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}

@@ -108,6 +108,15 @@ impl World {
         Self::serving(&Self::usual_brief())
     }
 
+    /// One more project of the same operator, once the same runner serves it.
+    pub fn beside(&self, brief: &Value) -> Self {
+        let mut other = Self::new();
+        (other.home, other.env) = (self.home.clone(), self.env.clone());
+        other.enrol(brief);
+        wait_until("the other project's heartbeat", || other.path(".agentteams-status/heartbeat").exists());
+        other
+    }
+
     /// Writes the brief and approves it.
     pub fn enrol(&self, brief: &Value) {
         self.write("brief.json", format!("{brief:#}"));
@@ -116,6 +125,13 @@ impl World {
 
     pub fn start(&mut self) {
         self.start_as(self.command(binary("agentteams-runner")));
+    }
+
+    /// Starts the runner as the last argument of a program such as `prlimit`.
+    pub fn start_under(&mut self, wrapper: &[&str]) {
+        let mut command = self.command(wrapper[0]);
+        command.args(&wrapper[1..]).arg(binary("agentteams-runner"));
+        self.start_as(command);
     }
 
     /// In a session: installs the user unit and has systemd start it.
