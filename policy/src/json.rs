@@ -22,13 +22,18 @@ pub fn parse(bytes: &[u8]) -> Result<Value, Refusal> {
 /// Like [`parse`], with about how many bytes of memory the value takes.
 pub fn parse_weighed(bytes: &[u8]) -> Result<(Value, usize), Refusal> {
     let text = str::from_utf8(bytes).map_err(|error| refusal!("it is not UTF-8 text ({error}); save it as UTF-8"))?;
-    let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+    let text = text.trim_start_matches('\u{feff}');
+    let mut reader = serde_json::Deserializer::from_str(text);
     let structure = Cell::new(0);
     let value = Strict { depth: 0, structure: &structure }.deserialize(&mut reader);
     match value.and_then(|value| reader.end().map(|()| value)) {
         Ok(value) => Ok((value, bytes.len() + structure.get())),
         // Only `Strict` gives these, and it names the remedy.
         Err(error) if error.is_data() => refuse!("{error}"),
+        Err(_) if text.trim().is_empty() => refuse!("it is not valid JSON: it is empty; write a JSON object into it"),
+        Err(_) if text.trim_start().starts_with("```") => {
+            refuse!("it is not valid JSON: it is wrapped in a Markdown fence; remove the ``` lines")
+        }
         Err(error) => refuse!("it is not valid JSON: {error}; correct it there (JSON is UTF-8 and has no comments)"),
     }
 }
@@ -196,6 +201,8 @@ mod tests {
             (r#"{"a": {"b": 1, "b": 2}}"#, "duplicate key \"b\""),
             (r#""\ud800""#, "escape"),
             ("{} x", "trailing"),
+            ("\n", "it is empty"),
+            ("```json\n{}\n```\n", "Markdown fence"),
             (&format!("[{}0]", r#"{"":{"":0}},"#.repeat(30_000)), "too many values"),
         ] {
             assert!(parse(text.as_bytes()).unwrap_err().0.contains(cause), "{cause}");
