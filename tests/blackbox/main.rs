@@ -6,6 +6,7 @@ mod commands;
 mod confinement;
 mod doctor;
 mod draft;
+mod formats;
 mod gates;
 mod grants;
 mod hook;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use mcp::Mcp;
 pub use queue::{Sent, unseal};
 pub use rust::with_rust;
-pub use session::{as_normal_user, skip, under_user_manager};
+pub use session::{as_normal_user, skip, under_user_manager, with_own_mounts};
 use sha2::Digest;
 pub use shell::{Shell, allow, brief_running};
 pub use terminal::Terminal;

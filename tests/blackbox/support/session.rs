@@ -40,6 +40,17 @@ pub fn as_normal_user(test: impl FnOnce()) {
     again(&["setpriv", "--reuid=50001", "--regid=50001", "--clear-groups"]);
 }
 
+/// Runs `test` as the root of a user and mount namespace, where its mounts are seen by nobody else.
+pub fn with_own_mounts(test: impl FnOnce()) {
+    if std::env::var_os(INSIDE).is_some() {
+        return test();
+    }
+    if run(Command::new("unshare").args(["-Urm", "true"]), b"").code != 0 {
+        return skip("this user cannot make a mount namespace");
+    }
+    again(&["unshare", "-Urm"]);
+}
+
 fn again(wrapper: &[&str]) {
     let printed = rerun(wrapper, &["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
     printed.inspect(|printed| assert_has(printed, "1 passed"));
