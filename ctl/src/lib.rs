@@ -25,6 +25,7 @@ mod signing;
 mod staged;
 mod status;
 mod team;
+mod uninstall;
 mod verify;
 mod wiring;
 
@@ -55,6 +56,8 @@ enum Command {
     Init(init::InitArgs),
     /// Write, enable and start the systemd user service
     InstallService,
+    /// Remove the service, and the folders and caches of every project. Ledgers and keys stay
+    Uninstall(uninstall::Args),
     /// Approve a changed policy or server
     Reload(init::ReloadArgs),
     /// Stop serving the project. Its ledger stays
@@ -115,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Demo => demo::run(),
         Command::Init(args) => init::init(args, &context),
         Command::InstallService => service::install(&context),
+        Command::Uninstall(args) => uninstall::run(args, &context),
         Command::Reload(args) => init::reload(args, &context),
         Command::Forget => init::forget(&context),
         Command::Status => status::run(&context),

@@ -21,4 +21,7 @@ mod reads;
 mod review;
 mod support;
 mod undo;
+mod uninstall;
+mod units;
+mod upgrade;
 mod wiring;

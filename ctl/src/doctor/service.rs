@@ -4,8 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Finding, Subject};
-
-const UNIT: &str = "agentteams-runner.service";
+use crate::service::UNIT;
 
 /// What the program printed, if it succeeded.
 fn ask(program: &str, args: &[&str]) -> Option<String> {

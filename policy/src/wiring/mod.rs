@@ -8,6 +8,7 @@ mod boundary;
 pub mod claude;
 pub mod codex;
 pub mod goose;
+pub mod leftovers;
 
 use std::io;
 use std::path::{Path, PathBuf};

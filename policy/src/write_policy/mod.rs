@@ -19,6 +19,7 @@ mod canonical;
 mod section;
 
 pub use canonical::{narrow_scopes, narrow_tools};
+pub(crate) use section::HEADING;
 pub use section::{ensure_section, orchestrator_instructions};
 pub(crate) use section::{has_section, renew_section, without_section};
 

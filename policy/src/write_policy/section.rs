@@ -4,7 +4,7 @@ use super::{Manifest, enabled, is_orchestrator};
 use crate::team::lines;
 use crate::{Refusal, refuse};
 
-const HEADING: &str = "## Write Policy: ";
+pub(crate) const HEADING: &str = "## Write Policy: ";
 const FENCE: &str = "<!-- AGENTTEAMS:BEGIN ";
 const BEGIN: &str = "<!-- AGENTTEAMS:BEGIN write_policy v=1 -->";
 const END: &str = "<!-- AGENTTEAMS:END write_policy -->";

@@ -54,7 +54,7 @@ pub(in crate::wiring) fn check(review: &mut Review<'_>) {
     hooks(review, layers.iter().chain(&beside), &state);
 }
 
-fn parse_toml(text: &str) -> Result<Value, usize> {
+pub(in crate::wiring) fn parse_toml(text: &str) -> Result<Value, usize> {
     toml_edit::de::from_str(text).map_err(|error| line_at(text, error.span().map_or(0, |span| span.start)))
 }
 

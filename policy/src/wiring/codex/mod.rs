@@ -4,7 +4,7 @@ mod check;
 
 use std::path::Path;
 
-pub(super) use check::check;
+pub(super) use check::{check, parse_toml};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -13,7 +13,7 @@ use crate::brief::Framework;
 use crate::grant::SERVER;
 use crate::{Brief, Sha256, Tool, limits, write_policy};
 
-const PROFILE: &str = "agentteams";
+pub(super) const PROFILE: &str = "agentteams";
 const PROJECT_FILE: &str = ".codex/config.toml";
 /// The file in which Codex takes a hook from `-c` to be.
 const FLAGS_FILE: &str = "/<session-flags>/config.toml";
