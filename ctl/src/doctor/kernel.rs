@@ -16,6 +16,7 @@ const SWITCHES: [(&str, &str, &str); 4] = [
     ("user.max_net_namespaces", "0", "15000"),
 ];
 const APPARMOR_SWITCH: &str = "kernel.apparmor_restrict_unprivileged_userns";
+const APPARMOR_PROFILE: &str = include_str!("../../../packaging/agentteams-sandbox.apparmor");
 
 /// Why this host cannot build a sandbox, with the fix.
 pub fn sandbox_problem() -> Option<String> {
@@ -109,10 +110,9 @@ fn namespace_fix() -> (&'static str, String) {
     }
     if setting(APPARMOR_SWITCH).as_deref() == Some("1") {
         let launcher = std::env::current_exe().unwrap_or_default().with_file_name("agentteams-sandbox");
-        let profile = format!(
-            "abi <abi/4.0>, profile agentteams-sandbox \"{}\" flags=(unconfined) {{ userns, }}",
-            launcher.display()
-        );
+        let rules = APPARMOR_PROFILE.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+        let profile = rules.collect::<Vec<_>>().join(" ");
+        let profile = profile.replace("/usr/bin/agentteams-sandbox", &launcher.to_string_lossy());
         let file = "/etc/apparmor.d/agentteams-sandbox";
         return ("apparmor", format!("echo '{profile}' | sudo tee {file}\nsudo apparmor_parser -r {file}"));
     }

@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 pub use mcp::Mcp;
 pub use queue::{Sent, unseal};
 pub use rust::with_rust;
+#[allow(unused_imports, reason = "for tests/install")]
+pub use session::around_user_manager;
 pub use session::{as_normal_user, skip, under_user_manager, with_own_mounts};
 use sha2::Digest;
 pub use shell::{Shell, allow, brief_running};

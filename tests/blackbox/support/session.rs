@@ -26,10 +26,16 @@ pub fn skip(why: &str) {
 
 /// Runs `test` as a throw-away user with a real `systemd --user`, bus and journal. Use [`super::World::in_session`].
 pub fn under_user_manager(test: impl FnOnce()) {
+    around_user_manager(|session| session(&[], &[]), test);
+}
+
+/// Like [`under_user_manager`], with `outside` run once around the session. It starts the session with two command
+/// prefixes: one for the whole session, and one for the test in it.
+pub fn around_user_manager(outside: impl FnOnce(&dyn Fn(&[&str], &[&str])), test: impl FnOnce()) {
     if is_inside() {
         return test();
     }
-    again(&[USER_MANAGER]);
+    outside(&|before, after| again(&[before, &[USER_MANAGER], after].concat()));
 }
 
 /// Runs `test` without root's privileges.
