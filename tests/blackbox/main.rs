@@ -18,6 +18,7 @@ mod log;
 mod narrow;
 mod needs;
 mod reads;
+mod reference;
 mod review;
 mod support;
 mod undo;
