@@ -115,6 +115,13 @@ impl World {
         self.send(json!({"kind": "apply-proposal", "artifact": self.proposal(nonce, path, Some(content))}))
     }
 
+    /// Approves a dispatch's whole set, by the digest that `staged show` gives.
+    #[track_caller]
+    pub fn approve_set(&self, dispatch: &str) -> String {
+        let shown = self.ctl(&["staged", "show", "--json", "--dispatch", dispatch]).json();
+        self.ctl(&["staged", "approve", &super::text(&shown, "digest")]).ok()
+    }
+
     pub fn staged(&self) -> Vec<Value> {
         self.ctl(&["staged", "list", "--json"]).json()["staged"].as_array().unwrap().clone()
     }

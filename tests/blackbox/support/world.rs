@@ -155,6 +155,11 @@ impl World {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.runner.as_ref().unwrap()), signal).unwrap();
+        // Other threads run on until the one that got the signal is scheduled.
+        let threads = || fs::read_dir(format!("/proc/{}/task", self.runner_pid())).unwrap().flatten();
+        let is_stopped =
+            |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat")).is_ok_and(|it| it.contains(") T "));
+        wait_until("the runner to stop", || signal != Signal::STOP || threads().all(is_stopped));
     }
 
     pub fn stop(&mut self) {
