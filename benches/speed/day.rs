@@ -23,7 +23,17 @@ fn on_a_set(files: usize, rounds: usize) {
     let ctl = |args: &[&str]| time(|| finish(world.command(binary("agentteams-ctl")).args(args).stderr(Stdio::null())));
     let commit = || time(|| (world.git(&["add", "src"]), world.git(&["-c", "core.fsync=all", "commit", "-qm", "m"])));
     world.git(&["init", "-q"]);
-    let names = ["dispatch --view", "staged show", "staged show --stat", "staged reject", "dispatch --from", "staged rebase", "staged approve", "undo --dispatch", "dispatch --end"];
+    let names = [
+        "dispatch --view",
+        "staged show",
+        "staged show --stat",
+        "staged reject",
+        "dispatch --from",
+        "staged rebase",
+        "staged approve",
+        "undo --dispatch",
+        "dispatch --end",
+    ];
     let (mut ours, mut git) = (names.map(|_| Vec::new()), Vec::new());
     for round in 1..=rounds {
         paths.iter().for_each(|path| world.write(path, source(0, round)));
@@ -41,12 +51,22 @@ fn on_a_set(files: usize, rounds: usize) {
         paths.iter().for_each(|path| world.write(path, source(0, 0)));
         times.push(ctl(&["staged", "rebase", "--dispatch", &second]));
         let digest = text(&world.ctl(&["staged", "show", "--stat", "--json"]).json(), "digest");
-        times.extend([ctl(&["staged", "approve", &digest]), ctl(&["undo", "--dispatch", &second]), ctl(&["dispatch", "--end", &second])]);
+        times.extend([
+            ctl(&["staged", "approve", &digest]),
+            ctl(&["undo", "--dispatch", &second]),
+            ctl(&["dispatch", "--end", &second]),
+        ]);
         ours.iter_mut().zip(times).for_each(|(all, time)| all.push(time));
     }
     let git = Samples::from_iter(git).median();
     for (name, times) in names.into_iter().zip(ours) {
-        row(&format!("{name}, {files} files of 2,000 lines"), Samples::from_iter(times).median(), "git add and a synced commit of them", git, None);
+        row(
+            &format!("{name}, {files} files of 2,000 lines"),
+            Samples::from_iter(times).median(),
+            "git add and a synced commit of them",
+            git,
+            None,
+        );
     }
 }
 
@@ -65,6 +85,14 @@ fn bytes_for_one_line() {
     call("grep", json!({"pattern": r"value_1000\b"}));
     let read = call("read_file", json!({"path": "src/a.rs", "offset": 995, "limit": 10}));
     let edits = json!([{"old": "compute(input, 1000)", "new": "compute(input, 1024)"}]);
-    call("edit_file", json!({"path": "src/a.rs", "base_sha256": read["base_sha256"], "edits": edits, "rationale": "Use a power of two"}));
-    bounded("grep, read and one-line edit, beyond the lines read", (bytes - text(&read, "content").len()) as f64, "bytes", 2048.0);
+    call(
+        "edit_file",
+        json!({"path": "src/a.rs", "base_sha256": read["base_sha256"], "edits": edits, "rationale": "Use a power of two"}),
+    );
+    bounded(
+        "grep, read and one-line edit, beyond the lines read",
+        (bytes - text(&read, "content").len()) as f64,
+        "bytes",
+        2048.0,
+    );
 }

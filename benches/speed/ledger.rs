@@ -20,21 +20,27 @@ fn lengthen(world: &mut World) {
     world.approve_set(&nonce);
     world.ctl(&["dispatch", "--end", &nonce]).ok();
     world.stop();
-    let key = Hmac::<sha2::Sha256>::new_from_slice(world.read(world.config("keys/proposal-ledger.key")).trim().as_bytes()).unwrap();
+    let key =
+        Hmac::<sha2::Sha256>::new_from_slice(world.read(world.config("keys/proposal-ledger.key")).trim().as_bytes())
+            .unwrap();
     let sign = |before: &str, after: &str| {
         let mac = key.clone().chain_update(before).chain_update(after).finalize().into_bytes();
         format!("{before}\"mac\": \"{}\"{}{after}", hex::encode(mac), if after.is_empty() { "" } else { ", " })
     };
     let ledger = world.read(world.state("proposal-ledger.jsonl"));
     let task: Vec<_> = ledger.lines().skip(1).collect();
-    let (mut file, mut prev) = (BufWriter::new(File::create(world.state("proposal-ledger.jsonl")).unwrap()), String::new());
+    let (mut file, mut prev) =
+        (BufWriter::new(File::create(world.state("proposal-ledger.jsonl")).unwrap()), String::new());
     let count = ROWS.next_multiple_of(task.len());
     for (index, line) in task.iter().cycle().take(count).enumerate() {
         let (start, rest) = line.split_once("\"live_from\": ").unwrap();
         let (between, rest) = rest.trim_start_matches(char::is_numeric).split_once("\"mac\": ").unwrap();
         let (more, end) = rest[68..].split_once("\"prev\": \"").unwrap();
         let live_from = index - index % task.len() + 1;
-        let line = sign(&format!("{start}\"live_from\": {live_from}{between}"), &format!("{more}\"prev\": \"{prev}{}", &end[64..]));
+        let line = sign(
+            &format!("{start}\"live_from\": {live_from}{between}"),
+            &format!("{more}\"prev\": \"{prev}{}", &end[64..]),
+        );
         writeln!(file, "{line}").unwrap();
         prev = sha256(line);
     }
@@ -56,7 +62,9 @@ pub fn run() {
     };
     let [start, openssl] = race(5, [&mut restart, &mut hash]);
     row("start on 1,000,000 rows", start.median(), "openssl dgst -sha256", openssl.median(), Some(2.0));
-    let ctl = |world: &World, args: &[&str]| finish(world.command(binary("agentteams-ctl")).args(args).stderr(std::process::Stdio::null()));
+    let ctl = |world: &World, args: &[&str]| {
+        finish(world.command(binary("agentteams-ctl")).args(args).stderr(std::process::Stdio::null()))
+    };
     let [verify, openssl] = race(5, [&mut |_| ctl(&long, &["verify"]), &mut hash]);
     row("verify of 1,000,000 rows", verify.median(), "openssl dgst -sha256", openssl.median(), Some(2.0));
 

@@ -3,14 +3,17 @@
 
 mod audit;
 mod commands;
+mod day;
 mod hook;
 mod load;
+mod ledger;
 mod measure;
 mod operator;
 mod reads;
 #[allow(dead_code, unused_imports, reason = "the benchmark needs only part of what the tests share")]
 #[path = "../../tests/blackbox/support/mod.rs"]
 mod support;
+mod writes;
 
 const GROUPS: &[(&str, fn())] = &[
     ("audit", audit::run),
@@ -18,6 +21,12 @@ const GROUPS: &[(&str, fn())] = &[
     ("hook", hook::run),
     ("operator", operator::run),
     ("load", load::run),
+    ("staged", writes::staged),
+    ("landed", writes::landed),
+    ("concurrent", writes::concurrent),
+    ("start", writes::start),
+    ("ledger", ledger::run),
+    ("day", day::run),
     ("reads", reads::run),
 ];
 

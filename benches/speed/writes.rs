@@ -11,7 +11,8 @@ use crate::measure::*;
 use crate::support::*;
 
 pub fn content(run: usize, bytes: usize) -> String {
-    let mut text = format!("    let value_{run} = compute(\"a line of some source file\", {run});\n").repeat(bytes / 50 + 1);
+    let mut text =
+        format!("    let value_{run} = compute(\"a line of some source file\", {run});\n").repeat(bytes / 50 + 1);
     text.truncate(bytes);
     text
 }
@@ -34,14 +35,19 @@ fn synced_append(file: &mut File) {
 
 pub fn staged() {
     let world = World::usual();
-    let (nonce, mut mcp, mut log) = (world.dispatch("coder"), world.mcp("coder"), File::create(world.outside("log")).unwrap());
+    let (nonce, mut mcp, mut log) =
+        (world.dispatch("coder"), world.mcp("coder"), File::create(world.outside("log")).unwrap());
     let Some(mut peer) = file_server(&world) else { return };
     for (size, bytes, runs) in [("4 KiB", 4096, 2000), ("1 MiB", 1 << 20, 40)] {
         let mut theirs = |run| {
-            let arguments = json!({"path": world.outside(&format!("peer/file{}.rs", run % 16)), "content": content(run, bytes)});
+            let arguments =
+                json!({"path": world.outside(&format!("peer/file{}.rs", run % 16)), "content": content(run, bytes)});
             peer.call("write_file", arguments).unwrap();
         };
-        let [ours, theirs, sync] = race(runs, [&mut |run| _ = write(&mut mcp, &nonce, run, bytes), &mut theirs, &mut |_| synced_append(&mut log)]);
+        let [ours, theirs, sync] = race(
+            runs,
+            [&mut |run| _ = write(&mut mcp, &nonce, run, bytes), &mut theirs, &mut |_| synced_append(&mut log)],
+        );
         let work = format!("staged {size} write, MCP");
         row(&work, ours.median(), "server-filesystem write_file", theirs.median(), Some(0.5));
         if bytes == 4096 {
@@ -50,10 +56,12 @@ pub fn staged() {
             row("the same, 99th percentile", ours.p99(), "its median", ours.median(), Some(5.0));
         }
     }
-    let [raw, through_mcp] = race(500, [
-        &mut |run| _ = world.stage(&nonce, "src/raw.rs", &content(run, 4096)).ok(),
-        &mut |run| _ = write(&mut mcp, &nonce, run, 4096),
-    ]);
+    let [raw, through_mcp] = race(
+        500,
+        [&mut |run| _ = world.stage(&nonce, "src/raw.rs", &content(run, 4096)).ok(), &mut |run| {
+            _ = write(&mut mcp, &nonce, run, 4096)
+        }],
+    );
     row("staged 4 KiB write, raw queue with a polling client", raw.median(), "through MCP", through_mcp.median(), None);
 }
 
@@ -75,17 +83,33 @@ pub fn landed() {
     let mut durable_replace = |run| {
         let mut file = File::create(world.outside("new")).unwrap();
         file.write_all(content(run, 4096).as_bytes()).and_then(|()| file.sync_all()).unwrap();
-        std::fs::rename(world.outside("new"), world.outside("old")).and_then(|()| File::open(world.outside(""))?.sync_all()).unwrap();
+        std::fs::rename(world.outside("new"), world.outside("old"))
+            .and_then(|()| File::open(world.outside(""))?.sync_all())
+            .unwrap();
     };
-    let [direct, staged, syncs] = race(400, [&mut direct, &mut |run| _ = write(&mut staging, &coder, run, 4096), &mut durable_replace]);
-    row("direct 4 KiB write, MCP", direct.median(), "staged, plus a file's and a directory's sync", staged.median() + syncs.median(), Some(1.0));
+    let [direct, staged, syncs] =
+        race(400, [&mut direct, &mut |run| _ = write(&mut staging, &coder, run, 4096), &mut durable_replace]);
+    row(
+        "direct 4 KiB write, MCP",
+        direct.median(),
+        "staged, plus a file's and a directory's sync",
+        staged.median() + syncs.median(),
+        Some(1.0),
+    );
 
-    let ctl = |args: &[&str]| finish(world.command(binary("agentteams-ctl")).args(args).stderr(std::process::Stdio::null()));
+    let ctl =
+        |args: &[&str]| finish(world.command(binary("agentteams-ctl")).args(args).stderr(std::process::Stdio::null()));
     let mut apply = |run| {
-        world.write(world.outside("a.json"), world.proposal(&producer, "src/applied.rs", Some(&content(run, 4096))).to_string());
+        world.write(
+            world.outside("a.json"),
+            world.proposal(&producer, "src/applied.rs", Some(&content(run, 4096))).to_string(),
+        );
         ctl(&["apply", world.outside("a.json").to_str().unwrap()]);
     };
-    let [apply, dispatch, nothing] = race(200, [&mut apply, &mut |_| ctl(&["dispatch", "coder"]), &mut |_| finish(&mut world.command("/usr/bin/true"))]);
+    let [apply, dispatch, nothing] = race(
+        200,
+        [&mut apply, &mut |_| ctl(&["dispatch", "coder"]), &mut |_| finish(&mut world.command("/usr/bin/true"))],
+    );
     row("agentteams-ctl apply, 4 KiB", apply.median(), "/usr/bin/true", nothing.median(), None);
     row("agentteams-ctl dispatch", dispatch.median(), "/usr/bin/true", nothing.median(), None);
 }
@@ -103,9 +127,13 @@ pub fn concurrent() {
         let mut team: Vec<_> = (0..agents).map(|_| (world.dispatch("coder"), world.mcp("coder"))).collect();
         let work = |(nonce, mcp): &mut (String, Mcp)| (0..writes).for_each(|run| _ = write(mcp, nonce, run, 4096));
         let before = processor_ticks();
-        let all = time(|| std::thread::scope(|scope| team.iter_mut().for_each(|agent| _ = scope.spawn(|| work(agent)))));
+        let all =
+            time(|| std::thread::scope(|scope| team.iter_mut().for_each(|agent| _ = scope.spawn(|| work(agent)))));
         let after = processor_ticks();
-        println!("  {agents} at once keep the processors {:.0}% busy", 100.0 - 100.0 * (after.0 - before.0) / (after.1 - before.1));
+        println!(
+            "  {agents} at once keep the processors {:.0}% busy",
+            100.0 - 100.0 * (after.0 - before.0) / (after.1 - before.1)
+        );
         all / (agents * writes) as u32
     };
     let (one, many) = (per_write(1, 2000), per_write(32, 200));

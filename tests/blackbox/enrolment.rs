@@ -44,6 +44,15 @@ fn the_published_schema_is_the_programs() {
 }
 
 #[test]
+fn the_manuals_briefs_load() {
+    let examples: Vec<_> = include_str!("../../docs/brief.md").split("```json").skip(1).collect();
+    assert_eq!(examples.len(), 3);
+    for example in examples {
+        World::new().enrol(&serde_json::from_str(example.split("```").next().unwrap()).unwrap());
+    }
+}
+
+#[test]
 fn the_runner_does_not_start_with_a_key_at_risk() {
     let world = World::new();
     world.enrol(&World::usual_brief());

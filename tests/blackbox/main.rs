@@ -16,6 +16,8 @@ mod limits;
 mod load;
 mod log;
 mod enrolment;
+mod feature;
+mod gates;
 mod hook;
 mod import;
 mod launch;

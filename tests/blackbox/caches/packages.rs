@@ -1,42 +1,8 @@
 //! A new dependency: fetched by an entry with the network from a registry on loopback, then used offline.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::path::PathBuf;
-
 use serde_json::json;
 
-use crate::support::{World, allow, brief_running, sha256, skip, with_rust};
-
-/// Serves the files below `directory`, and gives the address.
-fn registry(directory: PathBuf) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
-            let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or("/").trim_matches('/');
-            let found = std::fs::read(directory.join(path));
-            let kind = if path.starts_with("simple") { "text/html" } else { "application/json" };
-            let (status, body) = found.map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
-            let head = format!(
-                "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
-                body.len()
-            );
-            let _ = stream.write_all(&[head.as_bytes(), &body].concat());
-        }
-    });
-    address
-}
-
-/// Packs the directory `name` of the scratch area, and publishes it.
-fn publish_tar(world: &World, name: &str, published: &str) -> Vec<u8> {
-    let to = world.outside("registry").join(published);
-    world.write(&to, "");
-    world.run(&["tar", "-czf", to.to_str().unwrap(), "-C", world.outside("").to_str().unwrap(), name]).ok();
-    std::fs::read(to).unwrap()
-}
+use crate::support::{World, allow, brief_running, npm_registry, publish_tar, registry, sha256, skip, with_rust};
 
 /// `test` fails until `fetch` has run, and `cache`, the operator's, stays as it was.
 fn fetch_then_test(mut world: World, staged: (&str, &str), fetch: &[&str], test: &[&str], cache: &str) -> World {
@@ -87,13 +53,7 @@ fn npm() {
     if world.run(&["sh", "-c", "npm --version"]).code != 0 {
         return skip("npm is not installed");
     }
-    let address = registry(world.outside("registry"));
-    world.write(world.outside("package/package.json"), r#"{"name": "answer", "version": "1.0.0"}"#);
-    world.write(world.outside("package/index.js"), "console.log(42)");
-    publish_tar(&world, "package", "answer.tgz");
-    let version = json!({"name": "answer", "version": "1.0.0", "dist": {"tarball": format!("{address}/answer.tgz")}});
-    let package = json!({"name": "answer", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}});
-    world.write(world.outside("registry/answer"), package.to_string());
+    let address = npm_registry(&world);
     let staged =
         json!({"scripts": {"test": "node -e 'require(`answer`)'"}, "dependencies": {"answer": "1"}}).to_string();
     let fetch = ["npm", "install", "--no-audit", "--no-update-notifier", "--registry", &address];

@@ -2,6 +2,7 @@
 
 mod mcp;
 mod queue;
+mod registry;
 mod rust;
 pub mod session;
 mod shell;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use mcp::Mcp;
 pub use queue::{Sent, unseal};
+pub use registry::{npm_registry, publish_tar, registry};
 pub use rust::with_rust;
 #[allow(unused_imports, reason = "for tests/install")]
 pub use session::around_user_manager;
