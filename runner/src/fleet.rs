@@ -1,6 +1,7 @@
 //! The set of projects being served, kept equal to the set of enrolments.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -47,10 +48,10 @@ impl Fleet {
             member.post.send(Message::Stop);
         }
         for id in enrolled {
-            if !members.contains_key(&id) {
-                match self.start(&id) {
-                    Ok(member) => drop(members.insert(id, member)),
-                    Err(error) => tracing::error!("{id} cannot be started: {error}"),
+            if let Entry::Vacant(place) = members.entry(id) {
+                match self.start(place.key()) {
+                    Ok(member) => _ = place.insert(member),
+                    Err(error) => tracing::error!("{} cannot be started: {error}", place.key()),
                 }
             }
         }

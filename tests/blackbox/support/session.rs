@@ -21,7 +21,7 @@ pub fn skip(why: &str) {
     let line = format!("SKIPPED {}: {why}", std::thread::current().name().unwrap_or_default());
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{line}");
     // Not `eprintln!`, whose output the test harness hides.
-    writeln!(std::io::stderr(), "{line}").unwrap();
+    std::io::stderr().write_all((line + "\n").as_bytes()).unwrap();
 }
 
 /// Runs `test` as a throw-away user with a real `systemd --user`, bus and journal. Use [`super::World::in_session`].
