@@ -16,7 +16,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::Notify;
 use wire::client::{Queue, Ticket};
-use wire::{Envelope, Request, RequestId};
+use wire::{Blank, Envelope, Request, RequestId};
 
 use crate::server::Reply;
 
@@ -53,6 +53,7 @@ pub struct Asker {
     /// Made on first use, to keep the start quick. `None` if the kernel has no instance left.
     inotify: OnceLock<Option<Inotify>>,
     removed: Arc<Notify>,
+    blank: Mutex<Blank>,
     /// The latest requests, each with its reply once there is one.
     recent: Mutex<VecDeque<(RequestId, Option<Reply>)>>,
 }
@@ -64,7 +65,7 @@ impl Asker {
         request: &Request,
         call: &RequestContext<RoleServer>,
     ) -> Result<Reply, Refusal> {
-        let mut ticket = queue.send(request)?;
+        let mut ticket = self.send(queue, request)?;
         let id = ticket.id();
         self.remember(id, None);
         let reply = match self.wait(&mut ticket, call).await {
@@ -72,12 +73,19 @@ impl Asker {
             Err(why) => why.into(),
         };
         self.remember(id, Some(reply.clone()));
-        // The acknowledgement is written when the ticket drops, which can wait until the reply is out.
+        // The answer is cleared away when the ticket drops, which can wait until the reply is out.
         tokio::spawn(async move {
             tokio::task::yield_now().await;
             drop(ticket);
         });
         Ok(reply)
+    }
+
+    fn send(&self, queue: &Queue, request: &Request) -> Result<Ticket, Refusal> {
+        let mut blank = self.blank.lock().unwrap_or_else(PoisonError::into_inner);
+        let ticket = queue.send_in(&mut blank, request)?;
+        blank.prepare(rustix::fs::CWD, &ticket.file().with_file_name(""));
+        Ok(ticket)
     }
 
     async fn wait(&self, ticket: &mut Ticket, call: &RequestContext<RoleServer>) -> Result<Envelope, Refusal> {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::request::Channel;
 use crate::seal::ReplyKey;
 use crate::staged::{Blob, Listing};
-use crate::{Envelope, Nonce, Request, RequestId, places};
+use crate::{Blank, Envelope, Nonce, Request, RequestId, places};
 
 const STALE_SECONDS: i64 = 15;
 /// Long enough for the runner to restore its folders or to beat again after the clock jumped.
@@ -65,6 +64,11 @@ impl Queue {
     }
 
     pub fn send(&self, request: &Request) -> Result<Ticket, Refusal> {
+        self.send_in(&mut Blank::default(), request)
+    }
+
+    /// For a sender that asks again and again, and prepares `blank` in between.
+    pub fn send_in(&self, blank: &mut Blank, request: &Request) -> Result<Ticket, Refusal> {
         let (id, key) = (crate::random(), ReplyKey::fresh());
         let mut fields = request.to_json();
         fields.insert("reply_key".into(), json::value(&key));
@@ -77,7 +81,7 @@ impl Queue {
         let file = self.root.join(format!("{}/{id}.json", channel.directory()));
         let ticket = Ticket { id, key, queue: self.clone(), file, answered: false, runner_seen: Instant::now() };
         loop {
-            let fault = match self.is_served().then(|| ticket.place(channel, &bytes)) {
+            let fault = match self.is_served().then(|| ticket.place(channel, &bytes, blank)) {
                 Some(Ok(())) => return Ok(ticket),
                 Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
                     refuse!("cannot write to {}: {error}; the queue must be writable from here", channel.directory())
@@ -130,8 +134,8 @@ impl Queue {
 }
 
 impl Ticket {
-    fn place(&self, channel: Channel, bytes: &[u8]) -> io::Result<()> {
-        let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+    fn place(&self, channel: Channel, bytes: &[u8], blank: &mut Blank) -> io::Result<()> {
+        let mut create = |path: &Path| blank.create(rustix::fs::CWD, path).map_err(io::Error::from);
         match channel {
             // A harness's sandbox makes this directory a mount of its own, so nothing can be renamed into it.
             Channel::Orchestrator => {
@@ -173,9 +177,12 @@ impl Ticket {
         Ok(None)
     }
 
+    fn answer_file(&self) -> PathBuf {
+        self.queue.root.join(format!("{}/{}.sealed", places::SEALED_RESULTS, self.id))
+    }
+
     fn read(&mut self) -> Result<Option<Envelope>, Refusal> {
-        let path = self.queue.root.join(format!("{}/{}.sealed", places::SEALED_RESULTS, self.id));
-        let Ok(file) = fs::read(path) else { return Ok(None) };
+        let Ok(file) = fs::read(self.answer_file()) else { return Ok(None) };
         let envelope = self.key.open(self.id, &file).and_then(|json| serde_json::from_slice(&json).ok());
         self.answered = envelope.is_some();
         envelope
@@ -201,10 +208,11 @@ impl Ticket {
 impl Drop for Ticket {
     // Both are courtesies: the runner also clears what is left unread or unmarked.
     fn drop(&mut self) {
-        if self.answered {
-            let _ = File::create_new(self.queue.root.join(format!("{}/{}", places::ACKS, self.id)));
-        } else {
+        if !self.answered {
             let _ = fs::remove_file(&self.file);
+        } else if fs::remove_file(self.answer_file()).is_err() {
+            // Inside a harness's sandbox the answers are read-only.
+            let _ = File::create_new(self.queue.root.join(format!("{}/{}", places::ACKS, self.id)));
         }
     }
 }

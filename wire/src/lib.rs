@@ -1,6 +1,7 @@
 //! What the runner and its clients share: requests, sealing, the ledger format and well-known paths.
 
 pub mod artifact;
+mod blank;
 pub mod bus;
 pub mod client;
 pub mod diff;
@@ -19,6 +20,7 @@ pub mod seal;
 pub mod staged;
 pub mod status;
 
+pub use blank::Blank;
 pub use enrolment::Enrolment;
 pub use envelope::{Answer, Envelope};
 pub use key::{LedgerKey, Nonce};

@@ -1,7 +1,8 @@
 //! What the operator has approved for a project, read again whenever one of the files behind it changes.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -106,7 +107,9 @@ fn restore_servers(places: &Places, enrolment: &Enrolment) -> Result<(), Refusal
     for (name, hash) in enrolment.pins.iter().filter(|(name, _)| missing(enrolment.root.join(BIN).join(name))) {
         let copy = fs::read(places.pinned_copy(&enrolment.id(), hash)).ok().filter(|bytes| Sha256::of(bytes) == *hash);
         let Some(bytes) = copy else { refuse!("{BIN}/{name} and its copy are missing; run `agentteams-ctl init`") };
-        let install = || folders::put(tree.make_directory(BIN, 0o700)?, name, &bytes, 0o755);
+        let install = || {
+            folders::put(tree.make_directory(BIN, 0o700)?, name, &bytes)?.set_permissions(Permissions::from_mode(0o755))
+        };
         install().map_err(|error| refusal!("{BIN}/{name} cannot be restored: {error}; run `agentteams-ctl init`"))?;
     }
     Ok(())

@@ -9,11 +9,11 @@ use std::path::Path;
 use policy::{Refusal, refusal};
 use rustix::fs::{AtFlags, Dir, FlockOperation, Mode, OFlags, openat, statat, unlinkat};
 use rustix::io::Errno;
-use wire::RequestId;
 use wire::places::{
     ACKS, HEARTBEATS, MCP_REQUESTS, PLAIN_RESULTS, PROJECT_FOLDERS, REQUESTS, RUNNER_LOCK, SEALED_RESULTS,
 };
 use wire::request::Channel;
+use wire::{Blank, RequestId};
 
 use crate::storage::Tree;
 
@@ -52,7 +52,7 @@ impl Folders {
         let top = |path: &str| {
             let directory = tree.make_directory(path, 0o700)?;
             if !exists(&directory, ".gitignore") {
-                put(&directory, ".gitignore", b"*\n", 0o600)?;
+                put(&directory, ".gitignore", b"*\n")?;
             }
             Ok(directory)
         };
@@ -103,7 +103,7 @@ impl Folders {
         let overwrite =
             |(path, file): (&&str, &File)| self.tree.holds(path, file) && file.write_all_at(now.as_bytes(), 0).is_ok();
         if HEARTBEATS.iter().zip(&self.heartbeats).map(overwrite).filter(|done| *done).count() < HEARTBEATS.len() {
-            let create = |path: &str| put(self.tree.directory(split(path).0)?, split(path).1, now.as_bytes(), 0o600);
+            let create = |path: &str| put(self.tree.directory(split(path).0)?, split(path).1, now.as_bytes());
             // Clients wait for the first of the two, so it comes last.
             self.heartbeats = HEARTBEATS.iter().rev().filter_map(|path| create(path).ok()).collect();
             self.heartbeats.reverse();
@@ -118,17 +118,14 @@ impl Folders {
 }
 
 /// Makes a file appear whole. Nothing here needs to outlast a power loss.
-pub fn put(directory: impl AsFd, name: &str, bytes: &[u8], mode: u32) -> io::Result<File> {
+pub fn put(directory: impl AsFd, name: &str, bytes: &[u8]) -> io::Result<File> {
+    put_in(&mut Blank::default(), directory, name, bytes)
+}
+
+pub fn put_in(blank: &mut Blank, directory: impl AsFd, name: &str, bytes: &[u8]) -> io::Result<File> {
     let temporary = format!(".{name}.tmp");
-    let create = || {
-        openat(
-            &directory,
-            &temporary,
-            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-            Mode::from(mode),
-        )
-    };
-    let mut file = File::from(create().or_else(|_| remove(&directory, &temporary).and(create()))?);
+    let mut create = || blank.create(&directory, temporary.as_ref());
+    let mut file = create().or_else(|_| remove(&directory, &temporary).and(create()))?;
     let placed =
         file.write_all(bytes).and_then(|()| Ok(rustix::fs::renameat(&directory, &temporary, &directory, name)?));
     placed.inspect_err(|_| _ = remove(&directory, &temporary)).map(|()| file)

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use policy::{Refusal, limits, refusal};
 use rustix::fs::{AtFlags, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
-use wire::RequestId;
 use wire::request::{Channel, Received};
+use wire::{Blank, RequestId};
 
 use super::folders::{self, Folders, exists, id_in, marker};
 use super::watch::{Notice, Watch};
@@ -51,6 +51,7 @@ pub struct Inbox {
     /// The folders may hold requests that we do not know. None that comes later may overtake them.
     behind: bool,
     acked: Vec<RequestId>,
+    blank: Blank,
     /// The latest large answers, and their bytes in all.
     large: VecDeque<(RequestId, usize)>,
     large_bytes: usize,
@@ -70,6 +71,7 @@ impl Inbox {
             taken: in_service.into_iter().collect(),
             behind: false,
             acked: Vec::new(),
+            blank: Blank::default(),
             large: VecDeque::new(),
             large_bytes: 0,
             disturbed: None,
@@ -179,8 +181,9 @@ impl Inbox {
     }
 
     pub fn deliver(&mut self, slot: Slot, letter: &Letter) -> io::Result<()> {
+        let mut blank = std::mem::take(&mut self.blank);
         for ((directory, name), bytes) in self.answers(slot.1).iter().zip([&letter.sealed, &letter.plain]) {
-            bytes.as_ref().map(|bytes| folders::put(directory, name, bytes, 0o600)).transpose()?;
+            bytes.as_ref().map(|bytes| folders::put_in(&mut blank, directory, name, bytes)).transpose()?;
         }
         self.release(slot);
         self.make_room(slot.1, letter.sealed.iter().chain(&letter.plain).map(Vec::len).sum());
@@ -210,7 +213,11 @@ impl Inbox {
         }
     }
 
-    pub fn clear_acknowledged(&mut self) {
+    /// What can wait until the answers are out.
+    pub fn tidy(&mut self) {
+        if self.waiting().len() == 0 {
+            self.blank.prepare(&self.folders.sealed, ".".as_ref());
+        }
         for id in std::mem::take(&mut self.acked) {
             for (directory, name) in self.answers(id).into_iter().chain([(&self.folders.acks, id.to_string())]) {
                 let _ = folders::remove(directory, &name);

@@ -38,7 +38,7 @@ impl Project {
             }
         }
         self.flush();
-        self.inbox.iter_mut().for_each(|inbox| inbox.clear_acknowledged());
+        self.inbox.iter_mut().for_each(|inbox| inbox.tidy());
     }
 
     /// Gives the held requests that have no job another turn, in order.
