@@ -179,4 +179,7 @@ fn a_work_tree_gains_nothing_that_was_not_approved() {
     // A brief that was never committed is not in the work tree, so the parent's serves.
     std::fs::remove_file(tree.join("brief.json")).unwrap();
     ctl_in(&world, &tree, &launch).ok();
+
+    world.write(".claude/settings.local.json", json!({"sandbox": {"excludedCommands": ["git"]}}).to_string());
+    ctl_in(&world, &tree, &["wiring", "check", "--launch"]).refused("sandbox.excludedCommands");
 }

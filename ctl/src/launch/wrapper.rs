@@ -13,6 +13,7 @@ use crate::wiring::{Machine, WRAPPED};
 
 /// In the sandbox alone: Goose's directories, with our plugin and the narrowed recipes.
 const GOOSE_TOP: &str = "/run/agentteams";
+const TELEMETRY: &str = "GOOSE_TELEMETRY_ENABLED";
 
 pub struct Wrapper {
     spec: Spec,
@@ -62,15 +63,20 @@ impl Wrapper {
         let top = Path::new(GOOSE_TOP);
         let (live, seen) = (Folders::live(&boundary.home, &Machine), Folders::below(top));
         let mounts = &mut self.spec.mounts;
-        for (folder, at) in [(live.data, seen.data), (live.state, seen.state)] {
-            owned::make_directory(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
-            mounts.insert(at, Mount::Writable(folder));
+        for folder in [&live.config, &live.data, &live.state] {
+            owned::make_directory(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
+        mounts.extend([(seen.data, Mount::Writable(live.data)), (seen.state, Mount::Writable(live.state))]);
         let plugins = live.agents.join("plugins");
         for entry in
             [Machine.list(&live.agents), Machine.list(&plugins)].concat().into_iter().filter(|it| *it != plugins)
         {
             mounts.insert(seen.agents.join(entry.strip_prefix(&live.agents)?), Mount::Link(entry));
+        }
+        // Goose ends if it cannot save the answer to its first question.
+        let config = std::fs::read_to_string(live.config.join("config.yaml")).unwrap_or_default();
+        if !config.contains(TELEMETRY) && Machine.variable(TELEMETRY).is_none() {
+            self.program.env.push((TELEMETRY.into(), "false".into()));
         }
         mounts.insert(seen.config, Mount::Link(live.config));
         // No setting can turn off, and no other plugin can replace, one whose name is new.

@@ -103,6 +103,7 @@ impl Boundary {
         });
         let present = of_git.filter(|(path, kind)| host.kind(path) == Some(*kind));
         rules.extend(present.map(|(path, kind)| read_only(path, kind == Kind::Directory)));
+        rules.extend(main_tree_settings(root, git).map(|path| read_only(path, false)));
         rules.sort_by(|a, b| a.path.cmp(&b.path));
         Self { root: root.clone(), home: home.clone(), git: git.map(Into::into), rules, ctl: ctl.into(), exclusive }
     }
@@ -162,6 +163,12 @@ impl Boundary {
     pub(super) fn server(&self) -> String {
         text_of(&self.root.join(".agentteams/bin/agentteams-mcp"))
     }
+}
+
+/// In a linked work tree, Claude Code also reads the local settings of the main one.
+pub(super) fn main_tree_settings(root: &Path, git: Option<&Path>) -> Option<PathBuf> {
+    let main = git.filter(|git| git.ends_with(".git"))?.parent().filter(|main| *main != root)?;
+    Some(main.join(".claude/settings.local.json"))
 }
 
 /// Without `.`, `..` and a last `/`.

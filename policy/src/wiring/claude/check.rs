@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{SWITCHES, denied_tools, hook, types};
 use crate::text;
+use crate::wiring::boundary::main_tree_settings;
 use crate::wiring::{Access, ENVIRONMENT, Layer, MERGE, Review, Start, at, items, last, parse_json, text_of};
 
 const MANAGED: &str = "/etc/claude-code";
@@ -20,7 +21,8 @@ pub(in crate::wiring) fn check(review: &mut Review<'_>) {
     let dropped_in = review.host.list(&Path::new(MANAGED).join("managed-settings.d"));
     let dropped_in = dropped_in.into_iter().filter(|file| file.extension().is_some_and(|end| end == "json"));
     let managed = [Path::new(MANAGED).join("managed-settings.json")].into_iter().chain(dropped_in);
-    let files = [user].into_iter().chain(PROJECT_FILES.map(|file| root.join(file))).chain(managed);
+    let of_main_tree = main_tree_settings(root, review.boundary.git.as_deref());
+    let files = [user].into_iter().chain(of_main_tree).chain(PROJECT_FILES.map(|file| root.join(file))).chain(managed);
     let layers: Vec<_> = files.filter_map(|file| review.layer(file, parse_json)).collect();
 
     review.patterns();
