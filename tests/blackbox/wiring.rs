@@ -124,17 +124,12 @@ fn check_reads_settings_as_people_save_them() {
 #[test]
 fn check_finds_every_shadowing_server() {
     let server = json!({"agentteams_runner": {"command": SECRET}});
-    let of_project = |world: &World| json!({"projects": {world.root.to_str().unwrap(): {"mcpServers": server}}});
-    let of_file = |_: &World| json!({"mcpServers": server});
-    let claude: [(&str, &dyn Fn(&World) -> Value); 4] = [
-        (".mcp.json", &of_file),
-        ("../.mcp.json", &of_file),
-        ("../.claude.json", &of_file),
-        ("../.claude.json", &of_project),
-    ];
-    for (file, keys) in claude {
-        let world = wired();
-        world.write(file, keys(&world).to_string());
+    for (file, by_project) in
+        [(".mcp.json", false), ("../.mcp.json", false), ("../.claude.json", false), ("../.claude.json", true)]
+    {
+        let (world, keys) = (wired(), json!({"mcpServers": server}));
+        let keys = if by_project { json!({"projects": {world.root.to_str().unwrap(): keys}}) } else { keys };
+        world.write(file, keys.to_string());
         assert_finds(&world, "mcpServers.agentteams_runner: this server shadows");
     }
     let world = wired();
