@@ -18,6 +18,7 @@ fn lengthen(world: &mut World) {
     (0..4).for_each(|run| _ = write(&mut world.mcp("coder"), &nonce, run, 4096));
     world.stage(&nonce, "elsewhere", "").refused("write_scopes");
     world.approve_set(&nonce);
+    std::fs::remove_dir_all(world.path("src")).unwrap();
     world.ctl(&["dispatch", "--end", &nonce]).ok();
     world.stop();
     let key =

@@ -32,7 +32,13 @@ pub struct Candidate {
 impl Candidate {
     /// `root` is a real path.
     pub fn new(places: &Places, root: &Path, brief: &Path) -> Result<Self> {
-        let brief = brief.canonicalize().with_context(|| format!("cannot find the brief {}", brief.display()))?;
+        // A link stays a link, so that replacing it is noticed.
+        let brief = brief
+            .parent()
+            .unwrap_or(brief)
+            .canonicalize()
+            .map(|folder| folder.join(brief.file_name().unwrap_or_default()));
+        let brief = brief.context("cannot find the brief's folder")?;
         let git_dir = wire::git::directory(root);
         let paths = [root, &brief].into_iter().chain(git_dir.as_deref());
         paths.into_iter().try_for_each(|path| {

@@ -42,8 +42,14 @@ pub fn parse_weighed(bytes: &[u8]) -> Result<(Value, usize), Refusal> {
 pub fn shape<'de, T: serde::Deserialize<'de>>(
     value: impl Deserializer<'de, Error = serde_json::Error>,
 ) -> Result<T, Refusal> {
-    serde_path_to_error::deserialize(value)
-        .map_err(|error| Refusal(text::shorten(&error.to_string(), 1000).into_owned()))
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let mut words = error.to_string();
+        // serde quotes a misplaced string, which may be a file's content, and refusals go into the journal.
+        if let (Some(start), Some(end)) = (words.find("invalid type: string \""), words.rfind("\", expected ")) {
+            words.replace_range(start..=end.max(start), "invalid type: a string");
+        }
+        Refusal(text::shorten(&words, 1000).into_owned())
+    })
 }
 
 /// [`parse`], then [`shape`].

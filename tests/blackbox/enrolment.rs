@@ -110,6 +110,18 @@ fn a_changed_policy_pauses_until_it_is_approved_or_undone() {
 }
 
 #[test]
+fn a_brief_that_is_a_link_is_guarded_at_both_ends() {
+    let mut world = World::new();
+    world.write("src/real.json", World::usual_brief().to_string());
+    std::os::unix::fs::symlink("src/real.json", world.path("brief.json")).unwrap();
+    world.ctl(&["init", "--yes"]).ok();
+    world.start();
+    world.apply(&world.dispatch("producer"), "src/real.json", "{}").refused("control plane");
+    world.run(&["sed", "-i", "s,src/,docs/,", "brief.json"]).ok();
+    world.ctl(&["dispatch", "producer"]).refused("differs from the approved");
+}
+
+#[test]
 fn approval_applies_the_policy_as_it_is_then() {
     let (mut brief, world) = (World::usual_brief(), World::usual());
     let staged = world.stage(&world.dispatch("coder"), "src/a", "a").ok();

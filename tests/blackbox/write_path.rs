@@ -116,6 +116,49 @@ fn later_writes_build_on_the_staged_or_the_on_disk_version() {
 }
 
 #[test]
+fn an_edit_from_the_on_disk_hash_is_not_doubled_and_says_when_it_starts_over() {
+    let world = World::usual();
+    world.write("src/a", "a\nb\n");
+    let (nonce, mut mcp, base) = (world.dispatch("coder"), world.mcp("coder"), world.base("src/a"));
+    let mut edited = |old, new| mcp.ok("edit_file", edit(&nonce, "src/a", &base, old, new));
+    for _ in ["first", "again"] {
+        assert_eq!(edited("a\n", "a\nbb\n")["new_sha256"], sha256("a\nbb\nb\n"));
+    }
+    let over = edited("b", "c");
+    assert_eq!(over["new_sha256"], sha256("a\nc\n"));
+    assert_has(text(&over, "warning"), "replaces your earlier");
+}
+
+#[test]
+fn no_nonce_or_content_reaches_the_ledger_by_mistake() {
+    let world = World::usual();
+    let (nonce, mut mcp) = (world.dispatch("coder"), world.mcp("coder"));
+    world.ctl(&["staged", "reject", &nonce]).refused("nothing staged");
+    world.stage(&nonce, &format!("src/{nonce}"), "").refused("is a secret");
+    let mut misplaced = edit(&nonce, "src/a", "absent", "", "");
+    misplaced["edits"] = "[private text]".into();
+    mcp.refused("edit_file", misplaced, "edits: invalid type: a string");
+    let ledger = world.read(world.state("proposal-ledger.jsonl"));
+    assert!(
+        ledger.contains("reject-staged-refused") && !ledger.contains(&nonce) && !ledger.contains("private text"),
+        "{ledger}"
+    );
+}
+
+#[test]
+fn a_call_that_cannot_be_parsed_is_still_answered() {
+    let mut mcp = World::usual().mcp("coder");
+    for content in [r#""\ud83d""#.to_owned(), "[".repeat(5000) + &"]".repeat(5000)] {
+        let call = format!(
+            r#"{{"jsonrpc":"2.0","id":77,"method":"tools/call","params":{{"name":"write_file","arguments":{{"content":{content}}}}}}}"#
+        );
+        std::io::Write::write_all(mcp.child.stdin.as_mut().unwrap(), (call + "\n").as_bytes()).unwrap();
+        let reply = mcp.receive();
+        assert!(reply["id"] == 77 && text(&reply["error"], "message").contains("cannot be read"), "{reply}");
+    }
+}
+
+#[test]
 fn bytes_and_mode_are_kept() {
     let world = World::usual();
     let (nonce, mut mcp) = (world.dispatch("coder"), world.mcp("coder"));
@@ -187,12 +230,17 @@ fn an_agents_text_cannot_steer_a_terminal_or_forge_a_line() {
 fn a_long_diff_comes_in_pages_with_the_digest_last() {
     let world = World::usual();
     let content = (0..5000).map(|line| format!("line {line}\n")).collect::<String>() + &"x".repeat(3_000_000);
-    world.stage(&world.dispatch("coder"), "src/big", &content).ok();
+    let nonce = world.dispatch("coder");
+    world.stage(&nonce, "src/big", &content).ok();
     let first = world.ctl(&["staged", "show"]).ok();
     assert!(first.len() < 30_000 && !first.contains("digest"));
-    let pages = first.split(" of ").last().unwrap().split(' ').next().unwrap();
-    assert_has(world.ctl(&["staged", "show", "--page", pages]).ok(), "\ndigest ");
+    let pages = first.split(" of ").last().unwrap().split(';').next().unwrap();
+    let name = first.split("staged show ").last().unwrap().split(' ').next().unwrap();
+    assert_has(world.ctl(&["staged", "show", name, "--page", pages]).ok(), "\ndigest ");
     assert_eq!(world.ctl(&["staged", "show", "--content"]).ok(), content);
+    world.stage(&nonce, "src/big", &content.replace("line 1\n", "line !\n")).ok();
+    world.ctl(&["staged", "show", name, "--page", pages]).refused("no such staged change");
+    assert!(!world.ctl(&["staged", "show", "--page", pages]).ok().contains("digest "));
 }
 
 #[test]

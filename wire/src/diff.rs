@@ -53,7 +53,8 @@ pub fn title(entry: &Entry) -> String {
         (None, Base::Absent, _) => format!("new {path}"),
         _ => format!("edit {path}"),
     };
-    match entry.executable {
+    // What is left of a move still brings its mode along.
+    match entry.executable.or(entry.execute_bit().filter(|set| *set && entry.partner().is_none())) {
         Some(true) => what + " (made executable)",
         Some(false) => what + " (no longer executable)",
         None => what,
@@ -103,9 +104,10 @@ pub fn render(entry: &Entry, set: &[Entry], contents: &Contents) -> Vec<Line> {
 
 /// A unified diff without its file names.
 pub fn hunks(old: &[u8], new: &[u8]) -> Vec<Line> {
-    // A NUL alone does not make a file binary, or an agent could hide a script's text with one.
-    let binary = |bytes: &[u8]| bytes.contains(&0) && str::from_utf8(bytes).is_err();
-    if old != new && (binary(new) || (binary(old) && new.is_empty())) {
+    // Strict, or an agent could hide a script's text from its reviewer with one odd byte.
+    let no_text =
+        |it: &[u8]| it.is_empty() || (it.contains(&0) && str::from_utf8(it).is_err() && !it.starts_with(b"#!"));
+    if old != new && no_text(old) && no_text(new) {
         return vec![Line::new(
             Style::Note,
             format!("binary content, not shown: {} bytes become {}", old.len(), new.len()),

@@ -87,11 +87,6 @@ impl Nonce {
         let hash = Sha256::of(format!("dispatch-id:{}", self.0));
         Hex(std::array::from_fn(|at| hash.0[at]))
     }
-
-    /// `text` without this nonce, which an agent may well quote in a rationale.
-    pub fn removed_from(&self, text: &str) -> String {
-        text.replace(&self.0, "[nonce]")
-    }
 }
 
 impl From<String> for Nonce {

@@ -138,6 +138,11 @@ impl Places {
     }
 
     pub fn site(&self, root: &Path, brief: &Path) -> Site {
-        Site { root: root.into(), brief: brief.into(), home: self.home.clone(), private: self.private() }
+        Site {
+            root: root.into(),
+            brief: brief.canonicalize().unwrap_or_else(|_| brief.into()),
+            home: self.home.clone(),
+            private: self.private(),
+        }
     }
 }

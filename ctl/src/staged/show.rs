@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail, ensure};
-use policy::{command, text};
+use policy::{Sha256, command, text};
 use serde_json::json;
 use wire::client::Queue;
 use wire::diff::{self, Contents, Line, Style};
@@ -49,11 +49,12 @@ pub fn run(args: &Args, queue: &Queue, context: &Context) -> Outcome {
     if context.json {
         return as_json(&listing, &contents, args.stat);
     }
-    let (mut lines, mut closing) = (Vec::new(), Vec::new());
+    let (mut lines, mut closing, mut names) = (Vec::new(), Vec::new(), Vec::new());
     for set in by_set(&listing.staged) {
         let about = listing.sets.iter().find(|about| about.dispatch_id == set[0].dispatch_id);
         lines.extend(render(&set, about, &listing.staged, &contents, args.stat));
         closing.extend(how_to_approve(&set, about));
+        names.push(name(&set, about));
     }
     lines.extend(listing.staged.is_empty().then(|| Line::new(Style::Note, "Nothing is staged.")));
     if args.page.is_some() || !std::io::stdout().is_terminal() {
@@ -62,14 +63,16 @@ pub fn run(args: &Args, queue: &Queue, context: &Context) -> Outcome {
         ensure!(number <= count, "there is no page {number}: the diff has {}", text::count(count, "page"));
         lines = pages.swap_remove(number - 1);
         if count > 1 {
-            // Pages are separate runs, so each names what it is a page of.
-            let version = digest(listing.staged.iter().map(|entry| entry.sid)).to_string();
-            let next = if number < count { format!("; go on with --page {}", number + 1) } else { String::new() };
-            lines.push(Line::new(
-                Style::Note,
-                format!("-- page {number} of {count} (version {}){next} --", &version[..6]),
-            ));
-            closing.retain(|_| number == count);
+            // Pages are separate runs. Only by name are they sure to be pages of the same changes.
+            let (names, same) = (names.join(" "), number == 1 || !args.which.names.is_empty());
+            let next = match (same, number < count) {
+                _ if closing.is_empty() => "; choose another with --page".into(),
+                (true, true) => format!("; go on with `agentteams-ctl staged show {names} --page {}`", number + 1),
+                (true, false) => String::new(),
+                (false, _) => format!("; to approve, read from the start with `agentteams-ctl staged show {names}`"),
+            };
+            lines.push(Line::new(Style::Note, format!("-- page {number} of {count}{next} --")));
+            closing.retain(|_| same && number == count);
         }
     }
     paint::print(&[lines, closing].concat(), std::io::stdout()).context("cannot print")?;
@@ -109,18 +112,23 @@ fn render(set: &[&Entry], about: Option<&Set>, all: &[Entry], contents: &Content
     lines
 }
 
-/// The digest is made from the sids that were shown, and given only if they are the whole set.
-fn how_to_approve(set: &[&Entry], about: Option<&Set>) -> Vec<Line> {
-    let shown = digest(set.iter().map(|entry| entry.sid));
-    let approve =
-        |names: String| Line::new(Style::Note, format!("To land this: agentteams-ctl staged approve {names}"));
-    match about {
-        None => Vec::new(),
-        Some(about) if about.digest == shown => {
-            vec![approve(shown.to_string()[..16].into()), Line::new(Style::Title, format!("digest {shown}"))]
-        }
-        Some(_) => vec![approve(set.iter().map(|entry| entry.sid.short()).collect::<Vec<_>>().join(" "))],
+/// The digest of the sids that were shown, if they are the whole set.
+fn whole_digest(set: &[&Entry], about: Option<&Set>) -> Option<Sha256> {
+    about.map(|about| about.digest).filter(|whole| *whole == digest(set.iter().map(|entry| entry.sid)))
+}
+
+/// The shortest arguments that select exactly these changes.
+fn name(set: &[&Entry], about: Option<&Set>) -> String {
+    match whole_digest(set, about) {
+        Some(digest) => digest.to_string()[..16].into(),
+        None => set.iter().map(|entry| entry.sid.short()).collect::<Vec<_>>().join(" "),
     }
+}
+
+fn how_to_approve(set: &[&Entry], about: Option<&Set>) -> impl Iterator<Item = Line> {
+    let command = about.map(|_| format!("To land this: agentteams-ctl staged approve {}", name(set, about)));
+    let digest = whole_digest(set, about).map(|digest| Line::new(Style::Title, format!("digest {digest}")));
+    command.map(|command| Line::new(Style::Note, command)).into_iter().chain(digest)
 }
 
 fn paginate(lines: Vec<Line>) -> Vec<Vec<Line>> {

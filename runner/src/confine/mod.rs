@@ -42,6 +42,7 @@ static THIS_START: LazyLock<String> = LazyLock::new(|| wire::random::<4>().to_st
 const IDLE_GATE_WORKSPACES: usize = 4;
 
 /// Where one project is.
+#[derive(Clone, PartialEq)]
 pub struct Host {
     pub root: PathBuf,
     pub git_dir: Option<PathBuf>,

@@ -82,6 +82,9 @@ impl Engine {
             }
             (draft.row.sid, draft.row.dispatch_id, draft.row.base_mode) =
                 (Some(entry.sid), Some(id), found.map(|it| it.mode));
+            if let Some(source) = entry.moved_from.as_ref().map(|from| self.tree.read(from)).transpose()?.flatten() {
+                draft.row.mode = Some(source.mode);
+            }
             drafts.push(draft);
         }
         let checked = self.check(turn, drafts)?;

@@ -16,17 +16,11 @@ use crate::confine::Confiner;
 pub struct Sender {
     pub agent: Slug,
     pub dispatch: DispatchId,
-    nonce: Nonce,
 }
 
 impl Sender {
     pub fn row(&self) -> Row {
         Row { agent: Some(self.agent.to_string()), dispatch_id: Some(self.dispatch), ..Row::default() }
-    }
-
-    /// The sender's text, fit for the ledger.
-    pub fn words(&self, text: &str) -> String {
-        self.nonce.removed_from(text)
     }
 
     /// On the MCP channel, refuses a tool that the brief does not give this agent.
@@ -68,18 +62,18 @@ impl Engine {
         self.store.check_room(0)?;
         let unused = |nonce: &Nonce| self.state.dispatch(nonce.dispatch_id()).is_none();
         let nonce = std::iter::repeat_with(Nonce::fresh).find(unused).expect("the supply is endless");
-        let sender = Sender { agent: agent.clone(), dispatch: nonce.dispatch_id(), nonce };
+        let sender = Sender { agent: agent.clone(), dispatch: nonce.dispatch_id() };
         let view = view.map(|id| self.pending_set(id)).transpose()?;
         let (restaged, reason) = from.map(|id| self.rework(turn, &sender, id)).transpose()?.unwrap_or_default();
         let shown: Vec<_> = view.iter().flatten().map(|entry| entry.path.as_str()).collect();
         let staged =
             restaged.iter().filter(|row| row.action == action::STAGE_PROPOSAL).filter_map(|row| row.path.as_deref());
         let result = json!({
-            "nonce": sender.nonce, "dispatch_id": sender.dispatch, "agent": agent,
+            "nonce": nonce, "dispatch_id": sender.dispatch, "agent": agent,
             "expires": time(turn.now + limits::DISPATCH_LIFE), "max_uses": policy.brief().max_uses(agent.as_str()),
             "paths": staged.chain(shown).collect::<Vec<_>>(), "reason": reason,
         });
-        let nonce_mac = Some(self.key.fingerprint(&sender.nonce));
+        let nonce_mac = Some(self.key.fingerprint(&nonce));
         let issued = Row { action: action::ISSUE_DISPATCH.into(), nonce_mac, view, reason, ..sender.row() };
         self.record(Some(turn.id), [issued].into_iter().chain(restaged));
         if !policy.brief().commands(agent.as_str()).is_empty() || !policy.brief().proposal_gates.is_empty() {
@@ -157,7 +151,7 @@ impl Engine {
         if claimed.is_some_and(|claimed| claimed != agent.as_str()) {
             refuse!("the artifact names another agent than its dispatch, which is {agent}'s; leave \"agent\" out");
         }
-        Ok(Sender { agent: agent.clone(), dispatch: dispatch.id, nonce })
+        Ok(Sender { agent: agent.clone(), dispatch: dispatch.id })
     }
 
     /// A dry run leaves no row, but it may run gates, so it is not free.

@@ -45,7 +45,10 @@ impl Engine {
                     .map(|it| (it.row, it)),
             );
         }
-        Ok(chosen.into_values().map(|entry| self.current(entry)).collect())
+        let mut chosen: Vec<_> = chosen.into_values().map(|entry| self.current(entry)).collect();
+        // A result describes the last, which must be the half of a move that was named.
+        chosen.sort_by_key(|entry| names.len() == 1 && entry.sid.to_string().starts_with(&names[0]));
+        Ok(chosen)
     }
 
     fn named(&self, start: &str) -> Result<Vec<&Entry>, Refusal> {

@@ -101,7 +101,8 @@ impl Engine {
         let (mut rows, mut recorded) = (rows.into_iter().peekable(), Vec::new());
         let (now, live_from) = (time(Timestamp::now()), Some(self.state.live_from(self.ledger.count() + 1)));
         while let Some(row) = rows.next() {
-            let row = Row { time: now.clone(), request, live_from, more: rows.peek().is_some(), ..row };
+            let mut row = Row { time: now.clone(), request, live_from, more: rows.peek().is_some(), ..row };
+            self.state.remove_nonces(&mut row);
             let number = self.ledger.count() + 1;
             self.state.apply(number, &row);
             recorded.push((number, row.clone()));

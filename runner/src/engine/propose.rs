@@ -12,6 +12,9 @@ use super::door::Draft;
 use super::{Engine, Halt, Served, Turn, receipt};
 use crate::storage::Body;
 
+const STARTED_OVER: &str = "this edit fits only the file on disk, so it replaces your earlier staged change to that file; \
+    to keep both, make the earlier one again with the new hash";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
     /// Staged, or landed under a grant.
@@ -63,7 +66,7 @@ impl Start<'_> {
 impl Engine {
     pub(super) fn propose(&mut self, turn: &mut Turn<'_>, artifact: &Value, route: Route) -> Served {
         let sender = self.admit(turn, artifact)?;
-        turn.work.about.path = artifact["path"].as_str().map(|path| sender.words(&text::shorten(path, 512)));
+        turn.work.about.path = artifact["path"].as_str().map(|path| text::shorten(path, 512).into());
         if self.state.dispatch(sender.dispatch).is_some_and(|dispatch| dispatch.view.is_some()) {
             refuse!("this dispatch is for review and can change nothing; report what you found to the orchestrator");
         }
@@ -115,6 +118,9 @@ impl Engine {
             Artifact::Command(_) => refuse!("this is a command, not a change; send it with `run`"),
         };
         sender.check_tool(turn, tool)?;
+        if paths.iter().any(|path| self.state.without_nonces(path).is_some()) {
+            refuse!("the path holds a dispatch's nonce, which is a secret; choose another name");
+        }
         let policy = &turn.approved?.policy;
         let writable = |path: &&String| policy.writable(&sender.agent, RelPath::in_project(path, &policy.site().root)?);
         let mut paths = paths.iter().map(writable).collect::<Result<Vec<_>, Refusal>>()?;
@@ -125,7 +131,7 @@ impl Engine {
         let existing = |body: Option<Body>| {
             body.ok_or_else(|| refusal!("{path} does not exist; check the path, or use write_file"))
         };
-        let row = Row { rationale: Some(sender.words(&rationale.0)), ..sender.row() };
+        let row = Row { rationale: Some(rationale.0.clone()), ..sender.row() };
         Ok(match artifact {
             Artifact::Change(change) => {
                 let draft = start.draft(Some(Body::new(change.content.into_bytes())), change.executable, row);
@@ -133,8 +139,17 @@ impl Engine {
             }
             Artifact::Edit(edits) => {
                 let edited = |body| edit::apply(&self.store.shelf().load(&existing(body)?)?, &edits.edits);
-                let content = edited(start.latest()).or_else(|_| edited(start.named.clone()))?;
-                vec![start.draft(Some(Body::new(content)), edits.executable, row)]
+                let (content, reason) =
+                    match (start.staged.map(|_| edited(start.latest())), edited(start.named.clone())) {
+                        (None, on_named) => (on_named?, None),
+                        // The same edit again, as after a lost reply, must not be made twice.
+                        (_, Ok(again)) if Body::base(start.latest().as_ref()) == Base::of(Some(&again)) => {
+                            (again, None)
+                        }
+                        (Some(Err(_)), Ok(over)) => (over, Some(STARTED_OVER.into())),
+                        (Some(on_staged), _) => (on_staged?, None),
+                    };
+                vec![start.draft(Some(Body::new(content)), edits.executable, Row { reason, ..row })]
             }
             Artifact::Move { .. } => {
                 // Otherwise a move would turn a file that agents cannot read into one that they can.

@@ -20,6 +20,7 @@ pub fn of(rows: &[(u64, Row)]) -> Value {
     match row.action.as_str() {
         action::STAGE_PROPOSAL => {
             result["staged"] = true.into();
+            row.reason.iter().for_each(|reason| result["warning"] = reason.as_str().into());
             result["expires"] = json!(row.instant().map(|at| policy::grant::time(at + limits::STAGED_LIFE)));
         }
         action::REJECT_STAGED => result["rejected"] = true.into(),

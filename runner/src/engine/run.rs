@@ -24,9 +24,8 @@ impl Engine {
         let Artifact::Command(asked) = Artifact::parse(artifact)? else {
             refuse!("this is a change, not a command; send it with `apply`");
         };
-        let recorded = |limit: usize| {
-            Some(asked.argv.iter().take(limit).map(|word| sender.words(&text::shorten(word, limit))).collect())
-        };
+        let recorded =
+            |limit: usize| Some(asked.argv.iter().take(limit).map(|word| text::shorten(word, limit).into()).collect());
         turn.work.about.argv = recorded(64);
         sender.check_tool(turn, Tool::RunCommand)?;
         let (cwd, expected_writes, stdin) =
@@ -46,8 +45,7 @@ impl Engine {
             return Ok(json!({"agent": sender.agent, "argv": asked.argv, "ran": false}).into());
         }
         self.store.check_room(0)?;
-        turn.work.about =
-            Row { argv: recorded(limits::ARGV_BYTES), purpose: Some(sender.words(&asked.purpose.0)), ..sender.row() };
+        turn.work.about = Row { argv: recorded(limits::ARGV_BYTES), purpose: Some(asked.purpose.0), ..sender.row() };
         self.record(
             Some(turn.id),
             [Row { action: action::RUN_REQUEST_START.into(), spends: true, ..turn.work.about.clone() }],

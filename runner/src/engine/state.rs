@@ -8,7 +8,9 @@ use wire::grants::History;
 use wire::ledger::{Row, action};
 use wire::staged::{Entry, LastRun};
 use wire::status::Audit;
-use wire::{DispatchId, RequestId, Sid};
+use wire::{DispatchId, Nonce, RequestId, Sid};
+
+const NONCE_DIGITS: usize = 32;
 
 /// The actions whose effect outlasts every dispatch.
 pub const LASTING: [&str; 9] = [
@@ -161,6 +163,24 @@ impl State {
     /// The other half of a move, unless a later write has replaced it.
     pub fn partner(&self, entry: &Entry) -> Option<&Entry> {
         self.staged_at(entry.dispatch_id, entry.partner()?.as_str()).filter(|it| it.partner() == Some(&entry.path))
+    }
+
+    /// `text` with the nonces of known dispatches blotted out, if it has any. People and models paste them anywhere.
+    pub fn without_nonces(&self, text: &str) -> Option<String> {
+        let runs = text.split(|c: char| !c.is_ascii_hexdigit()).filter(|run| run.len() >= NONCE_DIGITS);
+        let candidates = runs.flat_map(|run| (NONCE_DIGITS..=run.len()).map(move |end| &run[end - NONCE_DIGITS..end]));
+        let nonces = candidates.filter(|it| self.dispatch(Nonce::from((*it).to_owned()).dispatch_id()).is_some());
+        nonces.fold(None, |clean, nonce| Some(clean.as_deref().unwrap_or(text).replace(nonce, "[nonce]")))
+    }
+
+    pub fn remove_nonces(&self, row: &mut Row) {
+        let texts = [&mut row.reason, &mut row.rationale, &mut row.purpose].into_iter().flatten();
+        let lists = [&mut row.argv, &mut row.undeclared_writes].into_iter().flatten().flatten();
+        let path = row.path.iter_mut().filter(|_| row.base.is_none());
+        for text in texts.chain(lists).chain(path) {
+            self.without_nonces(text).into_iter().for_each(|clean| *text = clean);
+        }
+        row.files.iter_mut().for_each(|file| self.remove_nonces(file));
     }
 
     pub fn is_running(&self, id: DispatchId) -> bool {

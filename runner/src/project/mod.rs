@@ -22,7 +22,7 @@ use wire::{Answer, LedgerKey, Places, ProjectId};
 use self::approval::Approval;
 use self::inbox::{Inbox, Letter, Slot};
 use self::task::{Phase, Task};
-use crate::confine::Confiner;
+use crate::confine::{Confiner, Host};
 use crate::engine::Engine;
 use crate::journal::Journal;
 use crate::storage::{Stamp, Witness};
@@ -51,7 +51,8 @@ pub struct Project {
     witness: Witness,
     /// The ledger's files when they last failed to open, and when that was.
     failed_on: Option<([Option<Stamp>; 2], Instant)>,
-    confiner: Option<(Arc<Confiner>, (Option<PathBuf>, String))>,
+    /// With what it was made from.
+    confiner: Option<(Arc<Confiner>, Host)>,
     /// Requests that wait or have a job, in the order of their arrival.
     held: Vec<Task>,
     /// Answers that go out after the next commit.

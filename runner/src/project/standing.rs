@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use policy::{Refusal, refusal};
+use wire::Enrolment;
 use wire::ledger::Files;
 
 use super::Project;
@@ -124,15 +125,12 @@ impl Project {
         let (Ok(approved), Ok(engine)) = (&self.approval.approved, &mut self.engine) else { return };
         engine.adopt(approved);
         let enrolment = &approved.enrolment;
-        let host = (enrolment.git_dir.clone(), enrolment.path.clone());
+        let Enrolment { root, git_dir, path, .. } = enrolment.clone();
+        let host = Host { root, git_dir, path, layers: self.shared.places.state(&self.id).join("layers") };
         if self.confiner.as_ref().is_none_or(|(_, old)| *old != host && self.held.is_empty()) {
             // The old one goes first, because both would use the same layers.
             self.confiner = None;
-            let (root, layers) = (enrolment.root.clone(), self.shared.places.state(&self.id).join("layers"));
-            self.confiner = Some((
-                Confiner::new(Host { root, git_dir: host.0.clone(), layers, path: host.1.clone() }).into(),
-                host,
-            ));
+            self.confiner = Some((Confiner::new(host.clone()).into(), host));
         }
     }
 

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use policy::Refusal;
+use wire::ledger::action;
 use wire::request::Received;
-use wire::{Answer, Envelope};
+use wire::{Answer, Envelope, Request};
 
 use super::inbox::{Letter, Slot};
 use crate::confine::Cancel;
@@ -39,6 +40,8 @@ impl Task {
     /// The kind under which a refusal is recorded. `None` for a request that only looks.
     pub fn recorded_kind(&self) -> Option<&str> {
         match &self.received.request {
+            Ok(Request::ApplySet { .. }) => Some(action::APPLY_STAGED),
+            Ok(Request::RejectSet { .. }) => Some(action::REJECT_STAGED),
             Ok(request) => self.received.kind.as_deref().filter(|_| !request.only_looks()),
             Err(_) => Some("request"),
         }
@@ -56,7 +59,9 @@ impl Task {
         let (id, kind) = (self.slot.1, self.received.kind.clone());
         let (queue_wait_ms, serve_ms) =
             ((self.taken - self.arrived).as_millis() as u64, self.taken.elapsed().as_millis() as u64);
-        let json = Envelope { id, kind, answer, queue_wait_ms, serve_ms, result_cut: false }.into_bytes();
+        // A client that does not know of pages must still learn that it has not seen all.
+        let result_cut = answer.result.as_ref().is_some_and(|result| result["more"] == true);
+        let json = Envelope { id, kind, answer, queue_wait_ms, serve_ms, result_cut }.into_bytes();
         let sealed = self.received.reply_key.as_ref().map(|key| key.seal(id, &json));
         // The sender of what is not JSON cannot know that we found its key. Such a refusal holds no secret.
         let unparsed = self.received.kind.is_none() && self.received.request.is_err();
