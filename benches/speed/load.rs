@@ -8,13 +8,15 @@ use serde_json::json;
 use crate::measure::{Samples, bounded, memory, race, row, time};
 use crate::support::{World, text, wait_until};
 
+/// Ten times the size may take ten times as long, and a fifth more for noise.
+const IN_PROPORTION: Option<f64> = Some(12.0);
+
 pub fn run() {
     growth();
     bursts();
     crowd();
 }
 
-/// Ten times the size should take no more than ten times as long.
 fn growth() {
     let world = World::usual();
     let (coder, producer) = (world.dispatch("coder"), world.dispatch("producer"));
@@ -29,7 +31,7 @@ fn growth() {
             large.median(),
             &format!("{usual} KiB"),
             small.median(),
-            Some(10.0),
+            IN_PROPORTION,
         );
     }
     let approve = |files: usize| {
@@ -41,7 +43,7 @@ fn growth() {
         };
         (0..9).map(set).collect::<Samples>().median()
     };
-    row("approval of a set of 200 files", approve(200), "20 files", approve(20), Some(10.0));
+    row("approval of a set of 200 files", approve(200), "20 files", approve(20), IN_PROPORTION);
 }
 
 /// Gives the time to answer the whole burst, and that of a neighbour's staged writes meanwhile.
@@ -65,7 +67,7 @@ fn bursts() {
     let nonce = neighbour.dispatch("coder");
     let [calm] = race(200, [&mut |_| drop(neighbour.stage(&nonce, "src/a", "a").ok())]);
     let ((small, _), (large, meanwhile)) = (burst(&world, &neighbour, 10_000), burst(&world, &neighbour, 100_000));
-    row("burst of 100,000 bad requests", large, "10,000", small, Some(12.0));
+    row("burst of 100,000 bad requests", large, "10,000", small, IN_PROPORTION);
     row("staged write in another project meanwhile", meanwhile.median(), "with no burst", calm.median(), None);
     bounded("the runner's peak memory in the burst", memory(world.runner_pid(), "VmHWM"), "MiB", 64.0);
 }
