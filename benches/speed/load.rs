@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::measure::{Samples, bounded, memory, race, row, time};
-use crate::support::{World, text, wait_until};
+use crate::support::{World, text};
 
 /// Ten times the size may take ten times as long, and a fifth more for noise.
 const IN_PROPORTION: Option<f64> = Some(12.0);
@@ -53,10 +53,9 @@ fn burst(world: &World, neighbour: &World, requests: usize) -> (Duration, Sample
     let last = (0..requests).map(|_| world.send_bytes(b"junk")).reduce(|_, next| next).unwrap();
     world.signal(Signal::CONT);
     let whole = time(|| {
-        wait_until("the burst's end", || {
+        while writes.is_empty() || last.file.exists() {
             writes.push(time(|| neighbour.stage(&nonce, "src/a", "a").ok()));
-            !last.file.exists()
-        })
+        }
     });
     (whole, writes.into_iter().collect())
 }
