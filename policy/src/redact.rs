@@ -1,13 +1,37 @@
 //! Copies of configuration files that commands need, without the credentials in them.
 
-use toml_edit::{DocumentMut, TableLike};
+use toml_edit::{DocumentMut, Item, TableLike};
 
 /// The sections of a git configuration that decide how a repository is read. All others are left out.
-const GIT_SECTIONS: [&str; 11] =
-    ["core", "extensions", "index", "feature", "remote", "branch", "submodule", "user", "diff", "status", "log"];
+const GIT_SECTIONS: [&str; 12] = [
+    "core",
+    "extensions",
+    "index",
+    "feature",
+    "remote",
+    "branch",
+    "submodule",
+    "user",
+    "diff",
+    "status",
+    "log",
+    "filter",
+];
 
 /// A key that has one of these in its name may hold a secret, or a command line with one.
 const TELLING_WORDS: [&str; 9] = ["token", "pass", "secret", "credential", "auth", "key", "header", "command", "proxy"];
+
+/// Any other argument of a filter may be a secret: filters are used to encrypt files, and to blank passwords in them.
+const FILTER_ARGUMENTS: [&str; 8] = ["clean", "smudge", "filter-process", "--", "--skip", "%f", "-m", "nbstripout"];
+
+/// `required` is not kept, so that git still works where the filter does not.
+fn is_plain_filter(line: &str) -> bool {
+    let Some((key, command)) = line.split_once('=') else { return false };
+    let mut words = command.split_whitespace().map(|word| word.trim_matches('"'));
+    ["clean", "smudge", "process"].contains(&key.trim())
+        && words.next().is_some_and(|program| !program.contains('='))
+        && words.all(|word| FILTER_ARGUMENTS.contains(&word))
+}
 
 fn may_be_secret(key: &str) -> bool {
     TELLING_WORDS.iter().any(|word| key.to_lowercase().contains(word))
@@ -36,7 +60,7 @@ fn uncommented(line: &str) -> &str {
 
 pub fn git_config(text: &str) -> String {
     let joined = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\\\n", "");
-    let (mut kept, mut keeping) = (String::new(), false);
+    let (mut kept, mut keeping, mut in_filter) = (String::new(), false, false);
     for mut line in joined.lines().map(uncommented) {
         if let Some(header) = line.strip_prefix('[') {
             let (name, rest) = header.split_once("\"]").map_or_else(
@@ -45,12 +69,15 @@ pub fn git_config(text: &str) -> String {
             );
             let section = name.split([' ', '\t', '.']).next().unwrap_or_default().to_lowercase();
             keeping = GIT_SECTIONS.contains(&section.as_str());
+            in_filter = section == "filter";
             if keeping {
                 kept += &format!("[{}]\n", plain_url(&name));
             }
             line = rest.trim();
         }
-        if keeping && !line.is_empty() && !may_be_secret(line.split('=').next().unwrap_or(line)) {
+        let is_plain =
+            if in_filter { is_plain_filter(line) } else { !may_be_secret(line.split('=').next().unwrap_or(line)) };
+        if keeping && !line.is_empty() && is_plain {
             kept += &format!("\t{}\n", plain_url(line));
         }
     }
@@ -60,24 +87,31 @@ pub fn git_config(text: &str) -> String {
 /// `None` if it is not TOML, and so cannot be cleaned.
 pub fn cargo_config(text: &str) -> Option<String> {
     let mut document: DocumentMut = text.parse().ok()?;
-    clean_table(document.as_table_mut());
+    clean_table(document.as_table_mut(), &[]);
     document.set_trailing("");
     Some(document.to_string())
 }
 
-fn clean_table(table: &mut dyn TableLike) {
-    let secret: Vec<_> = table.iter().map(|(key, _)| key.to_owned()).filter(|key| may_be_secret(key)).collect();
+/// `above` holds the keys that lead to the table.
+fn clean_table(table: &mut dyn TableLike, above: &[&str]) {
+    // Here a key is the name of a mirror or a crate, such as `rsproxy` or `oauth2`.
+    let holds_names = matches!(above, ["source" | "registries" | "patch"] | ["patch", _]);
+    let is_secret = |key: &str, item: &Item| {
+        if holds_names && item.is_table_like() { plain_url(key) != key } else { may_be_secret(key) }
+    };
+    let secret: Vec<_> =
+        table.iter().filter(|(key, item)| is_secret(key, item)).map(|(key, _)| key.to_owned()).collect();
     secret.iter().for_each(|key| drop(table.remove(key)));
     // Comments go too: an old token is often kept in one.
     table.fmt();
-    for (_, item) in table.iter_mut() {
+    for (key, item) in table.iter_mut() {
         if let Some(section) = item.as_table_mut() {
             section.decor_mut().clear();
         }
         if let Some(url) = item.as_str().map(plain_url) {
             *item = toml_edit::value(url);
         } else if let Some(inner) = item.as_table_like_mut() {
-            clean_table(inner);
+            clean_table(inner, &[above, &[key.get()]].concat());
         }
     }
 }

@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use policy::{Refusal, Sha256};
+use policy::{Refusal, Sha256, limits};
 
 use super::below;
 use super::dir::{Dir, Kind, Status, TICK, parents};
@@ -21,7 +21,7 @@ pub enum Origin {
     Agent,
     /// A command wrote it.
     Output,
-    /// A command rewrote the real file, which had this status, with the same bytes. Only the time differs.
+    /// A copy of the real file, which had this status. Only the time differs.
     Touched(Status),
 }
 
@@ -63,9 +63,10 @@ impl Fill {
         let (mut void, unwanted) = (false, self.held.iter().filter(|(path, _)| !wanted.contains_key(*path)));
         for (path, held) in unwanted.map(|(path, held)| (path.clone(), *held)).collect::<Vec<_>>() {
             let now = real.status(&path);
+            let is_covered = || path.ancestors().any(|above| wanted.contains_key(above));
             void |= match held {
                 None => now.is_some(),
-                Some(File { origin: Origin::Touched(then), .. }) if now == Some(then) => continue,
+                Some(File { origin: Origin::Touched(then), .. }) if now == Some(then) && !is_covered() => continue,
                 Some(File { origin: Origin::Touched(_) | Origin::Veil, .. }) => false,
                 Some(file) => !(now.is_some_and(|it| has_landed(file, it)) && real.hash(&path).ok() == Some(file.hash)),
             };
@@ -108,7 +109,22 @@ impl Fill {
             (None, Some(status)) if !changed => Origin::Touched(status),
             _ => Origin::Output,
         };
-        self.put_file(real, path, content, left.executable(), origin, left.modified.min(SystemTime::now()))
+        // Put back with an earlier time, it would look older than what was built while it held something else.
+        let modified = if !changed && left.modified < left.changed {
+            next_time(path, Some(Status { modified: left.changed, ..left }))
+        } else {
+            left.modified.min(SystemTime::now())
+        };
+        self.put_file(real, path, content, left.executable(), origin, modified)
+    }
+
+    /// Shows a real file with another time, unless the layer covers it. False if it cannot be copied.
+    pub fn redate(&mut self, real: &Dir, path: &Path, status: Status, modified: SystemTime) -> io::Result<bool> {
+        if !self.layer.shadows(path) {
+            let Ok(content) = real.read(path, limits::FILE_BYTES) else { return Ok(false) };
+            self.put_file(real, path, &content, status.executable(), Origin::Touched(status), modified)?;
+        }
+        Ok(true)
     }
 
     pub fn adopt_delete(&mut self, real: &Dir, path: &Path) -> io::Result<()> {

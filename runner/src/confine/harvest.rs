@@ -10,7 +10,7 @@ use policy::output::{self, Fate};
 use policy::{Base, Hex, Policy, RelPath, limits, text};
 
 use super::Output;
-use super::dir::{Dir, Kind, Status};
+use super::dir::{Dir, Kind, Status, TICK};
 use super::fill::Fill;
 use super::ignored::Ignored;
 use super::watch::Changes;
@@ -60,11 +60,14 @@ struct Walk<'a> {
     found: Harvest,
     waiting: Vec<Step>,
     bytes: usize,
+    /// A file that was passed over because only someone else seems to have changed it.
+    passed_over: Option<PathBuf>,
 }
 
 impl Field<'_> {
     pub fn harvest(self) -> Harvest {
-        let mut walk = Walk { field: self, found: Harvest::default(), waiting: Vec::new(), bytes: 0 };
+        let mut walk =
+            Walk { field: self, found: Harvest::default(), waiting: Vec::new(), bytes: 0, passed_over: None };
         if let Err(error) = walk.all() {
             walk.found
                 .refused
@@ -87,6 +90,13 @@ impl Walk<'_> {
             if outputs.len() + undeclared.len() + refused.len() > limits::STAGED_CHANGES {
                 return Err(io::Error::other(format!("there are more than {}", limits::STAGED_CHANGES)));
             }
+        }
+        // A file that was moved there has an old time too, and the move must not be kept as a bare delete.
+        if let Some(path) = &self.passed_over
+            && self.found.outputs.iter().any(|(output, _)| output.content.is_none())
+        {
+            let path = path.to_string_lossy();
+            self.found.refused.push(format!("{} was saved while the command ran; run it again", text::visible(&path)));
         }
         Ok(())
     }
@@ -154,6 +164,24 @@ impl Walk<'_> {
         })
     }
 
+    /// Opening a file for writing copies it. That copy differs from the real file once someone saves that.
+    fn is_only_opened(&self, path: &Path, before: Option<Status>, after: Status) -> bool {
+        let mut expected = self.field.command.expected_writes().unwrap_or_default().iter();
+        after.kind == Kind::File
+            && after.modified + TICK < self.field.started
+            && before.is_none_or(|it| it.executable() == after.executable())
+            && !expected.any(|it| Path::new(it.as_str()) == path)
+            && self.was_saved(path)
+    }
+
+    /// Whether the real file changed under the command. For a staged file the engine knows which one it started from.
+    fn was_saved(&self, path: &Path) -> bool {
+        let Field { real, fill, meanwhile, started, .. } = self.field;
+        let saved = real.status(path).is_some_and(|it| it.kind != Kind::Directory && it.changed > started)
+            || path.ancestors().any(|it| meanwhile.paths.contains(it));
+        saved && !fill.stages(path)
+    }
+
     /// For a path that is, or was, something other than a directory.
     fn decide(
         &mut self,
@@ -167,6 +195,10 @@ impl Walk<'_> {
             && self.is_unchanged(path, before, after)?
         {
             self.found.touched.extend((after.kind == Kind::File).then(|| (path.into(), after)));
+            return Ok(());
+        }
+        if after.is_some_and(|after| self.is_only_opened(path, before.map(|(_, status)| status), after)) {
+            self.passed_over = Some(path.into());
             return Ok(());
         }
         let spelt = path.to_string_lossy();
@@ -212,12 +244,8 @@ impl Walk<'_> {
     }
 
     fn base(&self, path: &Path, before: Option<(&Dir, Status)>) -> io::Result<Base> {
-        let Field { real, fill, meanwhile, started, .. } = self.field;
         let hash = before.map(|(tree, _)| tree.hash(path)).transpose()?;
         // Asked after hashing, so that a save between the two is caught.
-        let saved = real.status(path).is_some_and(|it| it.kind != Kind::Directory && it.changed > started)
-            || path.ancestors().any(|it| meanwhile.paths.contains(it));
-        // For a staged file the engine knows which real one it started from.
-        Ok(if saved && !fill.stages(path) { STALE } else { hash.into() })
+        Ok(if self.was_saved(path) { STALE } else { hash.into() })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 use policy::{limits, output};
 use wire::git::common_directory;
 
@@ -13,12 +13,14 @@ use super::survey::Repositories;
 pub struct Ignored<'a> {
     real: &'a Dir,
     repositories: &'a Repositories,
+    /// By absolute directory.
     rules: HashMap<PathBuf, Gitignore>,
+    outermost: Option<&'a Path>,
 }
 
 impl<'a> Ignored<'a> {
     pub fn new(real: &'a Dir, repositories: &'a Repositories) -> Self {
-        Self { real, repositories, rules: HashMap::new() }
+        Self { real, repositories, rules: HashMap::new(), outermost: None }
     }
 
     /// As in git, no rule applies to a tracked path.
@@ -34,7 +36,25 @@ impl<'a> Ignored<'a> {
         if output::is_cache_name(&name) || (name == "target" && is_directory && builds_here()) {
             return true;
         }
-        for directory in path.ancestors().skip(1) {
+        let top = self.outermost();
+        self.matches(top, &self.real.path().join(path), is_directory)
+    }
+
+    /// The outermost directory whose rules count. A repository that ignores the whole project, as one of dotfiles
+    /// does, has no say in it.
+    fn outermost(&mut self) -> &'a Path {
+        if let Some(known) = self.outermost {
+            return known;
+        }
+        let (root, repositories) = (self.real.path(), self.repositories);
+        let top = root.ancestors().find(|folder| repositories.git_dir_of(folder).is_some()).unwrap_or(root);
+        let disowned = root.ancestors().take_while(|folder| *folder != top).any(|it| self.matches(top, it, true));
+        self.outermost.insert(if disowned { root } else { top })
+    }
+
+    /// Both paths are absolute.
+    fn matches(&mut self, top: &Path, path: &Path, is_directory: bool) -> bool {
+        for directory in path.ancestors().skip(1).take_while(|directory| directory.starts_with(top)) {
             if !self.rules.contains_key(directory) {
                 self.rules.insert(directory.into(), self.read(directory));
             }
@@ -53,12 +73,16 @@ impl<'a> Ignored<'a> {
     }
 
     fn read(&self, directory: &Path) -> Gitignore {
-        let git_dir = self.repositories.git_dir_of(&self.real.path().join(directory));
-        let excluded = git_dir.and_then(|it| std::fs::read(common_directory(it).join("info/exclude")).ok());
-        let own = self.real.read(&directory.join(".gitignore"), limits::FILE_BYTES).ok();
+        let git_dir = self.repositories.git_dir_of(directory);
+        let lists = git_dir.map(|it| [gitconfig_excludes_path(), Some(common_directory(it).join("info/exclude"))]);
+        let excluded = lists.into_iter().flatten().flatten().filter_map(|file| std::fs::read(file).ok());
+        let own = match directory.strip_prefix(self.real.path()) {
+            Ok(inside) => self.real.read(&inside.join(".gitignore"), limits::FILE_BYTES),
+            Err(_) => Dir::open(directory).and_then(|it| it.read(".gitignore".as_ref(), limits::FILE_BYTES)),
+        };
         let mut rules = GitignoreBuilder::new(".");
-        for file in excluded.iter().chain(&own) {
-            for line in String::from_utf8_lossy(file).trim_start_matches('\u{feff}').lines() {
+        for file in excluded.chain(own) {
+            for line in String::from_utf8_lossy(&file).trim_start_matches('\u{feff}').lines() {
                 // Git, too, passes over a line that is no pattern.
                 let _ = rules.add_line(None, line);
             }

@@ -1,5 +1,6 @@
 //! Reads git's index, versions 2 to 4, to learn which paths are tracked.
 
+use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -67,10 +68,10 @@ impl Index {
         Some(format!("sharedindex.{}", hex::encode(self.bytes.get(end + 8..end + 8 + self.name_bytes)?)))
     }
 
-    /// A copy in which git takes these paths for unchanged, so that hiding them does not show as deleting them.
-    pub fn assuming_unchanged(self, paths: &[&Path]) -> Option<Vec<u8>> {
+    /// A copy in which git takes the hidden paths for unchanged, so that hiding them does not show as deleting them.
+    pub fn assuming_unchanged(self, is_hidden: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
         let mut flags = Vec::new();
-        self.entries(|path, at| flags.extend(paths.iter().any(|it| it.as_os_str().as_bytes() == path).then_some(at)))?;
+        self.entries(|path, at| flags.extend(is_hidden(OsStr::from_bytes(path).as_ref()).then_some(at)))?;
         let Self { mut bytes, name_bytes } = self;
         flags.into_iter().for_each(|at| bytes[at] |= ASSUME_UNCHANGED);
         // Zeros stand for "no checksum".

@@ -44,7 +44,9 @@ impl Zone {
         let name = &*path.file_name().unwrap_or_default().to_string_lossy();
         match self {
             Self::Git if is_directory => (None, (!is_git_bulk(tree, path, name)).then_some(self)),
-            Self::Git if name == "config" || name.starts_with("config.") => (Some(Notable::GitConfig), None),
+            Self::Git if name == "config" || name == "config.worktree" => (Some(Notable::GitConfig), None),
+            // Backups and editors' swap files, which git does not read.
+            Self::Git if name.contains("config") => (Some(Notable::Private), None),
             Self::Git => (is_credential_name(name).then_some(Notable::Private), None),
             _ if name == ".git" => (Some(Notable::Repository), Some(Self::Git)),
             _ if wire::places::PROJECT_FOLDERS.contains(&name) || name == ".mcp.json" => (Some(Notable::Private), None),

@@ -76,6 +76,7 @@ pub fn base(site: &Site) -> Mounts {
     }
     let for_root = SYSTEM_SECRETS.iter().map(PathBuf::from).filter(|_| rustix::process::geteuid().is_root());
     for_root.chain(site.private.iter().cloned()).for_each(|secret| planner.hide(secret));
+    planner.hide_credentials("/usr/local".as_ref());
     planner.finish().0.mounts
 }
 
@@ -149,6 +150,17 @@ impl<'a> Planner<'a> {
         if !self.shows(&real) && self.is_harmless(&real) {
             self.mount(real.clone(), Mount::Sealed);
             self.hide_credentials(&real);
+        }
+    }
+
+    /// Shows what git needs of a folder of the repository above the project.
+    pub fn show_git_files(&mut self, folder: &Path) {
+        // The project is a mount of its own, at whose edge git would stop looking.
+        self.env.insert("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into());
+        for file in [".git", ".gitignore", ".gitattributes"].map(|name| folder.join(name)) {
+            if file.symlink_metadata().is_ok_and(|it| it.is_file()) {
+                self.show_tool(&file);
+            }
         }
     }
 

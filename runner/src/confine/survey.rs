@@ -114,7 +114,7 @@ impl Survey {
             Some((work_tree, git_dir.canonicalize().ok()?))
         });
         // The project may be only a folder of its repository.
-        let top = root.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned);
+        let top = work_tree_of(root).map(Path::to_owned);
         let repository = |(work_tree, git_dir): (PathBuf, PathBuf)| {
             let index = Status::of(&git_dir.join("index"));
             let same = known.0.get(&work_tree).filter(|it| it.index == index && it.git_dir == git_dir);
@@ -144,22 +144,37 @@ impl Survey {
                 veil.insert(path, cover);
             }
         }
-        let indexes = indexes_without_hidden(&veil, repositories);
+        let indexes = indexes_without_hidden(self.project.root(), &veil, repositories);
         veil.extend(indexes);
         Ok(veil)
     }
 }
 
-/// Harness settings are hidden even if tracked. `git status` and `git diff` should not call them deleted.
-fn indexes_without_hidden(veil: &Veil, repositories: &Repositories) -> Veil {
+fn work_tree_of(root: &Path) -> Option<&Path> {
+    root.ancestors().find(|folder| folder.join(".git").exists())
+}
+
+/// The folders above a project that is only a part of its repository, innermost first.
+pub fn folders_above(root: &Path) -> impl Iterator<Item = &Path> {
+    let top = work_tree_of(root).unwrap_or(root);
+    root.ancestors().skip(1).take_while(move |folder| folder.starts_with(top))
+}
+
+/// Harness settings are hidden even if tracked, and so is the repository outside the project. `git status` and
+/// `git diff` should not call them deleted.
+fn indexes_without_hidden(root: &Path, veil: &Veil, repositories: &Repositories) -> Veil {
     let mut hidden = HashMap::<&Path, Vec<&Path>>::new();
+    let outer = repositories.around(root).next().map(|(repository, project)| (&*repository.git_dir, project));
+    hidden.extend(outer.map(|(git_dir, _)| (git_dir, Vec::new())));
     for path in veil.keys().filter(|path| repositories.tracks(path)) {
         if let Some((repository, inside)) = repositories.around(path).next() {
             hidden.entry(&repository.git_dir).or_default().push(inside);
         }
     }
     let cover = |(git_dir, paths): (&Path, Vec<&Path>)| {
-        Some((git_dir.join("index"), Index::read(git_dir, "index")?.assuming_unchanged(&paths)?.into()))
+        let is_outside = |path: &Path| outer.is_some_and(|(it, project)| it == git_dir && !path.starts_with(project));
+        let index = Index::read(git_dir, "index")?.assuming_unchanged(|path| is_outside(path) || paths.contains(&path));
+        Some((git_dir.join("index"), index?.into()))
     };
     hidden.into_iter().filter_map(cover).collect()
 }

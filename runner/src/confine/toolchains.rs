@@ -37,6 +37,20 @@ const HOMES: [&str; 22] = [
     ".rustup",
 ];
 
+/// Each directory in these is an installation, which may have credential files though it is not on PATH.
+const VERSIONS: [&str; 7] = [
+    ".nvm/versions/node",
+    ".nodenv/versions",
+    ".pyenv/versions",
+    ".volta/tools/image/node",
+    ".asdf/installs/nodejs",
+    ".local/share/mise/installs/node",
+    ".conda/envs",
+];
+
+/// Every sandbox starts with these.
+const SYSTEM_PREFIXES: [&str; 2] = ["/usr", "/usr/local"];
+
 /// One of these beside a `bin` directory marks its parent as one whole installation.
 const INSTALLATION_MARKS: [&str; 5] = ["pkg/tool", "pyvenv.cfg", "conda-meta", "lib/jvm.cfg", "lib/rustlib"];
 /// Without such a mark, only these come with it.
@@ -83,7 +97,16 @@ impl Planner<'_> {
         self.env.insert("UV_LINK_MODE".into(), "copy".into());
         self.add_rust(path, own_env, caches)?;
         HOMES.iter().for_each(|known| self.show_tool(&home.join(known)));
-        path.iter().for_each(|directory| self.show_programs(directory));
+        for versions in VERSIONS.map(|it| home.join(it)) {
+            if self.shows(&versions) {
+                entries(&versions).for_each(|version| self.hide_credentials(&version.path()));
+            }
+        }
+        for directory in path {
+            if self.show_programs(directory) {
+                self.show_links(directory);
+            }
+        }
         self.add_cache(&home.join(".cache"), caches.0.join(OTHER_CACHES), false)?;
         self.add_cache(&home.join(GO_BUILD_CACHE), caches.0.join("go-build"), false)?;
         PACKAGE_CACHES
@@ -95,10 +118,11 @@ impl Planner<'_> {
         self.env.extend(OFFLINE.map(|name| (name.into(), "true".into())));
     }
 
-    /// Shows a directory of programs, and what they need around it.
-    fn show_programs(&mut self, directory: &Path) {
-        if self.shows(directory) && directory.starts_with("/usr") {
-            return;
+    /// Shows a directory of programs, and what they need around it. False for the system's, which need nothing.
+    fn show_programs(&mut self, directory: &Path) -> bool {
+        let is_system = |it: &Path| it.parent().is_some_and(|prefix| SYSTEM_PREFIXES.map(Path::new).contains(&prefix));
+        if is_system(directory) || !directory.exists() || is_system(&self.resolve(directory)) {
+            return false;
         }
         if let Some(known) = directory.ancestors().find(|above| HOMES.iter().any(|home| above.ends_with(home))) {
             self.show_tool(known);
@@ -108,24 +132,55 @@ impl Planner<'_> {
                 self.show_tool(prefix);
             }
             BESIDE_BIN.iter().for_each(|name| self.show_tool(&prefix.join(name)));
+            if let Ok(share) = prefix.join("share").canonicalize()
+                && !self.holds_user_data(&share)
+            {
+                self.show_tool(&prefix.join("share"));
+            }
+            let real = self.resolve(prefix);
+            self.hide_credentials(&real);
         }
         self.show_tool(directory);
+        true
+    }
+
+    /// Every application keeps its data, keyrings included, in `~/.local/share`.
+    fn holds_user_data(&self, real: &Path) -> bool {
+        let homes = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).into_iter();
+        let mut homes = homes.chain([self.site.home.join(".local/share")]).filter_map(|it| it.canonicalize().ok());
+        real.ends_with(".local/share") || homes.any(|it| it.starts_with(real))
+    }
+
+    /// Any process may start a program on PATH, so each link there has to lead somewhere.
+    fn show_links(&mut self, directory: &Path) {
+        for link in entries(directory).filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            let link = link.path();
+            let Ok(target) = link.read_link() else { continue };
+            let is_beside = target.components().count() == 1;
+            if !is_beside && !self.shows(&target) {
+                self.show_program(&link, true);
+            }
+        }
     }
 
     /// Shows what a program's links lead to, and the interpreter of the virtual environment that it may be in.
     pub fn add_program(&mut self, program: &Path) {
         for path in [program, &program.with_file_name("python")] {
-            if !wire::program::is_executable(path) {
-                continue;
-            }
-            let real = self.resolve(path);
-            if let Some(directory) = real.parent().filter(|it| it.ends_with("bin") && !self.shows(it)) {
-                self.show_programs(directory);
-            }
             // A link in the project is not the operator's word, so it opens no stray file.
-            if !program.starts_with(&self.site.root) {
-                self.show_tool(&real);
-            }
+            self.show_program(path, !program.starts_with(&self.site.root));
+        }
+    }
+
+    fn show_program(&mut self, path: &Path, anywhere: bool) {
+        if !wire::program::is_executable(path) {
+            return;
+        }
+        let real = self.resolve(path);
+        if let Some(directory) = real.parent().filter(|it| it.ends_with("bin") && !self.shows(it)) {
+            self.show_programs(directory);
+        }
+        if anywhere {
+            self.show_tool(&real);
         }
     }
 
@@ -189,4 +244,8 @@ impl Planner<'_> {
         self.mount(at, mount);
         Ok(())
     }
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = std::fs::DirEntry> {
+    std::fs::read_dir(directory).into_iter().flatten().flatten()
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use policy::limits;
 use sandbox::{Mount, Upper};
 
 use super::Overlaid;
-use super::dir::{Dir, Kind, TICK, make_private};
+use super::dir::{Dir, Kind, Status, TICK, make_private};
 use super::fill::{Fill, Origin, Wanted};
 use super::harvest::Harvest;
 use super::ignored::Ignored;
@@ -23,6 +23,10 @@ pub struct View {
     pub upper: Dir,
     work: PathBuf,
     caught_up: SystemTime,
+    /// When the last command ended. Nothing in the caches is newer.
+    pub ended: SystemTime,
+    /// Real files that were saved while it ran. What it built from their old content may look newer than they do.
+    overtaken: Vec<(PathBuf, Status)>,
 }
 
 impl View {
@@ -30,7 +34,8 @@ impl View {
         let (fill, upper, work) =
             (Dir::create(&layers.join("fill"))?, Dir::create(&layers.join("upper"))?, layers.join("work"));
         make_private(&work)?;
-        Ok(Self { root: root.into(), fill: Fill::new(fill), upper, work, caught_up: SystemTime::UNIX_EPOCH })
+        let (fill, never) = (Fill::new(fill), SystemTime::UNIX_EPOCH);
+        Ok(Self { root: root.into(), fill, upper, work, caught_up: never, ended: never, overtaken: Vec::new() })
     }
 
     pub fn mount(&self, writable: bool) -> Mount {
@@ -63,29 +68,40 @@ impl View {
             };
             wanted.insert(path.as_str().into(), new.map_or(Wanted::Absent, file));
         }
-        self.fill.sync(real, &self.upper, wanted)
+        let mut void = self.fill.sync(real, &self.upper, wanted)?;
+        // They keep their order, and stay older than what was saved after the command.
+        self.overtaken.sort_by_key(|(_, status)| status.modified);
+        for (rank, (path, status)) in (0..).zip(self.overtaken.drain(..)) {
+            void = void || !self.fill.redate(real, &path, status, self.ended + Duration::from_micros(rank))?;
+        }
+        Ok(void)
     }
 
     /// Keeps caches right after others changed the real project. Says whether they are void.
     pub fn catch_up(&mut self, real: &Dir, mut ignored: Ignored<'_>, changes: &Changes) -> io::Result<bool> {
         let since = std::mem::replace(&mut self.caught_up, SystemTime::now());
-        let mut built = changes.incomplete;
+        if changes.incomplete {
+            return self.fill.renew(true).map(|()| true);
+        }
+        let mut built = false;
         for path in &changes.paths {
             let cache = ignored.top(path);
             built |= cache.is_some();
             // A file that was put back with its old time looks built already, and what old rules ignored would be
             // blamed on the next command.
-            let backdated = || real.status(path).is_some_and(|it| it.kind == Kind::File && it.modified + TICK < since);
-            if cache.is_none() && (backdated() || path.ends_with(".gitignore")) {
-                self.fill.renew(true)?;
-                return Ok(true);
+            let source = cache.is_none().then(|| real.status(path)).flatten().filter(|it| it.kind == Kind::File);
+            let backdated = source.is_some_and(|it| it.modified + TICK < since);
+            if backdated || (cache.is_none() && path.ends_with(".gitignore")) {
+                self.overtaken.clear();
+                return self.fill.renew(true).map(|()| true);
             }
+            self.overtaken.extend(source.filter(|it| it.modified <= self.ended).map(|it| (path.clone(), it)));
             // A private copy must not outlast a newer real one, nor be mixed with it.
             if self.upper.shadows(path) && self.upper.remove(cache.unwrap_or(path)).is_err() {
                 self.upper.clear("".as_ref())?;
             }
         }
-        if changes.incomplete || !changes.paths.is_empty() {
+        if !changes.paths.is_empty() {
             self.fill.renew(built)?;
         }
         Ok(false)

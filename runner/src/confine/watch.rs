@@ -39,12 +39,28 @@ pub struct Changes {
     pub incomplete: bool,
 }
 
+impl Changes {
+    fn add<'a>(&mut self, mut paths: impl Iterator<Item = &'a PathBuf>) {
+        while self.paths.len() <= PATHS_TOLD
+            && let Some(path) = paths.next()
+        {
+            self.paths.insert(path.clone());
+        }
+        self.incomplete |= self.paths.len() > PATHS_TOLD;
+    }
+}
+
+/// The paths outside git's directories. A directory has no status, because what is in it speaks for itself.
+type Listing = HashMap<PathBuf, Option<Status>>;
+
 pub struct Watch {
     root: PathBuf,
     zone: Zone,
     inode: Option<u64>,
     /// `None` if the host has too few watches. Then every refresh walks the tree.
     queue: Option<OwnedFd>,
+    /// Kept only without a queue, to tell what changed between two walks.
+    listing: Option<Listing>,
     watched: HashMap<i32, (PathBuf, Zone)>,
     by_path: BTreeMap<PathBuf, i32>,
     notable: BTreeMap<PathBuf, Notable>,
@@ -55,7 +71,7 @@ impl Watch {
     /// Nothing is read before the first refresh.
     pub fn new(root: PathBuf, zone: Zone) -> Self {
         let (watched, by_path, notable, listeners) = Default::default();
-        Self { root, zone, inode: None, queue: None, watched, by_path, notable, listeners }
+        Self { root, zone, inode: None, queue: None, listing: None, watched, by_path, notable, listeners }
     }
 
     pub fn root(&self) -> &Path {
@@ -112,10 +128,7 @@ impl Watch {
 
     fn follow(&mut self, events: BTreeMap<PathBuf, Zone>) -> io::Result<bool> {
         let in_project = || events.iter().filter(|(_, zone)| **zone != Zone::Git).map(|(path, _)| path);
-        self.tell(|changes| {
-            changes.paths.extend(in_project().take(PATHS_TOLD + 1 - changes.paths.len()).cloned());
-            changes.incomplete |= changes.paths.len() > PATHS_TOLD;
-        });
+        self.tell(|changes| changes.add(in_project()));
         let before = self.notable.len();
         // All are forgotten first, because a directory that was moved has one watch and two of these paths.
         events.keys().for_each(|path| self.forget(path));
@@ -128,17 +141,28 @@ impl Watch {
             last = Some(path);
             if let Some(inner) = tree.kind(path).and_then(|kind| self.note(&tree, path, kind == Kind::Directory, *zone))
             {
-                self.scan(&tree, path.clone(), inner)?;
+                self.scan(&tree, path.clone(), inner, None)?;
             }
         }
         Ok(before != between || between != self.notable.len() || in_project().count() < events.len())
     }
 
     fn start_afresh(&mut self) -> io::Result<()> {
-        self.tell(|changes| changes.incomplete = true);
         (self.watched, self.by_path, self.notable, self.inode) = Default::default();
         self.queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        self.scan(&Dir::open(&self.root)?, PathBuf::new(), self.zone)
+        let (before, tree, mut now) = (self.listing.take(), Dir::open(&self.root)?, Listing::new());
+        self.scan(&tree, PathBuf::new(), self.zone, before.is_some().then_some(&mut now))?;
+        if let Some(before) = before {
+            let changed = || now.iter().filter(|(path, it)| before.get(*path) != Some(*it)).map(|(path, _)| path);
+            self.tell(|changes| changes.add(changed().chain(before.keys().filter(|path| !now.contains_key(*path)))));
+        } else {
+            self.tell(|changes| changes.incomplete = true);
+            if self.queue.is_none() {
+                self.scan(&tree, PathBuf::new(), self.zone, Some(&mut now))?;
+            }
+        }
+        self.listing = self.queue.is_none().then_some(now);
+        Ok(())
     }
 
     fn tell(&self, add: impl Fn(&mut Changes)) {
@@ -164,7 +188,7 @@ impl Watch {
         inner.filter(|_| is_directory)
     }
 
-    fn scan(&mut self, tree: &Dir, top: PathBuf, zone: Zone) -> io::Result<()> {
+    fn scan(&mut self, tree: &Dir, top: PathBuf, zone: Zone, mut listing: Option<&mut Listing>) -> io::Result<()> {
         let mut waiting = vec![(top, zone)];
         while let Some((directory, zone)) = waiting.pop() {
             // Watch first, then list: what appears between the two is seen twice, not missed.
@@ -181,6 +205,9 @@ impl Watch {
             };
             for (name, is_directory) in names {
                 let path = directory.join(name);
+                if let Some(listing) = listing.as_mut().filter(|_| zone != Zone::Git) {
+                    listing.insert(path.clone(), if is_directory { None } else { tree.status(&path) });
+                }
                 waiting.extend(self.note(tree, &path, is_directory, zone).map(|inner| (path, inner)));
             }
         }

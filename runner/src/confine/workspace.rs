@@ -18,7 +18,7 @@ use super::job::Job;
 use super::plan::{self, Plan, Planner};
 use super::ready::Ready;
 use super::supervise::{self, refusal_for};
-use super::survey::{Findings, Veil};
+use super::survey::{Findings, Veil, folders_above};
 use super::toolchains::{Caches, OTHER_CACHES};
 use super::view::View;
 use super::watch::Changes;
@@ -33,6 +33,8 @@ pub struct Workspace {
     view: View,
     /// The git directory, if it is outside the project.
     git: Option<View>,
+    /// The folders of the repository above the project.
+    above: Vec<PathBuf>,
     caches: Dir,
     /// What others changed in the real project since the last command started.
     changes: Arc<Mutex<Changes>>,
@@ -59,6 +61,7 @@ impl Workspace {
         Ok(Self {
             view: View::create(&project.host.root, &directory.join("project"))?,
             git: survey.outside_git_dir().map(|it| View::create(it, &directory.join("git"))).transpose()?,
+            above: folders_above(&project.host.root).map(Path::to_owned).collect(),
             caches: Dir::create(&directory.join("caches"))?,
             changes: survey.listen(),
             ready: None,
@@ -87,6 +90,7 @@ impl Workspace {
             Ok(run) => run,
             Err(refusal) => return Ok(Err(refusal)),
         };
+        self.view.ended = SystemTime::now();
         if ended.ending == Ending::DiskFull {
             self.caches.clear("".as_ref())?;
             self.drop_built()?;
@@ -98,8 +102,9 @@ impl Workspace {
         let meanwhile = &locked(&self.changes).clone();
         let mut harvest =
             Field { policy, command: allowed, real: &real, fill, upper, ignored, started, meanwhile }.harvest();
+        // A build that was cut short leaves half-written files, which look up to date.
         let finished = matches!(ended.ending, Ending::Exited(_));
-        if harvest.undeclared.is_empty() && harvest.refused.is_empty() && (finished || harvest.outputs.is_empty()) {
+        if harvest.undeclared.is_empty() && harvest.refused.is_empty() && finished {
             self.view.settle(&real, &harvest)?;
         } else {
             harvest.outputs.clear();
@@ -164,6 +169,7 @@ impl Workspace {
     fn plan(&self, job: &Job<'_>) -> io::Result<(Plan, Program)> {
         let mut planner = Planner::new(job.site, self.project.yard.base(job.site));
         planner.add_toolchains(&job.path, job.env.unwrap_or(&BTreeMap::new()), &Caches(self.caches.path()))?;
+        self.above.iter().for_each(|folder| planner.show_git_files(folder));
         job.add_to(&mut planner).map_err(io::Error::other)?;
         for view in [&self.view].into_iter().chain(&self.git) {
             job.site.check_clear_of_private(&view.root).map_err(io::Error::other)?;

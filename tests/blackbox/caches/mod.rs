@@ -1,6 +1,7 @@
 //! A dispatch's caches stay warm, are never stale, and never reach the project.
 
 mod packages;
+mod stale;
 
 use std::fs;
 

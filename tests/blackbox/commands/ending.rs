@@ -2,7 +2,9 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{World, allow, as_normal_user, assert_has, binary, brief_running, skip, text, wait_until};
+use crate::support::{
+    World, allow, as_normal_user, assert_has, binary, brief_running, text, wait_until, with_own_mounts,
+};
 
 /// Whether any process has `marker` in its command line.
 pub fn is_running(marker: &str) -> bool {
@@ -92,23 +94,22 @@ fn processes_and_temporary_space_are_limited() {
 
 #[test]
 fn a_command_ends_before_it_fills_the_ledgers_disk() {
-    if !rustix::process::getuid().is_root() {
-        return skip("only root can mount a small disk");
-    }
-    let mut world = World::new();
-    world.enrol(&brief_running(&[]));
-    world.write(".gitignore", "junk*\n");
-    // The small disk exists only in the runner's own mount namespace.
-    let start = r#"mkdir -p "$1" && mount -t tmpfs -o size=200m,mode=700 small "$1" && exec "$2""#;
-    let mut runner = world.command("unshare");
-    runner.args(["-m", "sh", "-c", start, "sh"]).args([world.state("layers"), binary("agentteams-runner")]);
-    world.start_as(runner);
-    let shell = world.shell();
-    for script in ["exec cat /dev/zero >junk", "for i in $(seq 999); do head -c 1M /dev/zero >junk$i; done"] {
-        let envelope = shell.send_script(script).answer();
-        assert_eq!(envelope["ok"], false, "{envelope}");
-        assert_has(envelope.to_string(), "disk");
-        assert!(!envelope.to_string().contains("No space left"), "{envelope}");
-    }
-    assert_eq!(shell.script("ls").ok(), "brief.json\n");
+    with_own_mounts(|| {
+        let mut world = World::new();
+        world.enrol(&brief_running(&[]));
+        world.write(".gitignore", "junk*\n");
+        // The small disk exists only in the runner's own mount namespace.
+        let start = r#"mkdir -p "$1" && mount -t tmpfs -o size=200m,mode=700 small "$1" && exec "$2""#;
+        let mut runner = world.command("unshare");
+        runner.args(["-m", "sh", "-c", start, "sh"]).args([world.state("layers"), binary("agentteams-runner")]);
+        world.start_as(runner);
+        let shell = world.shell();
+        for script in ["exec cat /dev/zero >junk", "for i in $(seq 999); do head -c 1M /dev/zero >junk$i; done"] {
+            let envelope = shell.send_script(script).answer();
+            assert_eq!(envelope["ok"], false, "{envelope}");
+            assert_has(envelope.to_string(), "disk");
+            assert!(!envelope.to_string().contains("No space left"), "{envelope}");
+        }
+        assert_eq!(shell.script("ls").ok(), "brief.json\n");
+    });
 }

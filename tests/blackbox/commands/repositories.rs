@@ -108,3 +108,43 @@ fn dotfiles_that_are_links_work_and_no_placeholder_appears() {
     assert_eq!(world.run(&["ls", "-A"]).ok(), before);
     assert!(!world.outside(".cache/x").exists() && !world.outside(".cargo/registry/x").exists());
 }
+
+#[test]
+fn git_and_its_rules_work_in_a_folder_of_a_repository() {
+    let mut world = World::new();
+    world.write("app/src/a", "old\n");
+    world.write("sibling/b", "");
+    world.write(".gitignore", "/app/out\n");
+    world.write(world.home.join(".config/git/ignore"), "*.mine\n");
+    commit_all(&world, ".");
+    world.root = world.path("app");
+    world.write("brief.json", brief_running(&[]).to_string());
+    world.ctl(&["init", "--yes", "--project", "."]).ok();
+    world.start();
+    let shell = world.shell();
+    shell.stage("src/a", "new\n");
+    assert_eq!(shell.script("touch out; git status -s; touch x.mine").ok(), " M src/a\n?? brief.json\n");
+    assert_eq!(shell.script("ls ..").ok(), "app\n");
+
+    world.write("../.gitignore", "*\n");
+    world.shell().script("touch src/made").ok();
+    assert_eq!(world.staged_paths(), ["src/a", "src/made"]);
+}
+
+#[test]
+fn filters_work_and_copies_of_the_configuration_are_hidden() {
+    let mut world = World::new();
+    world.write(world.home.join("bin/shout"), "#!/bin/sh\ntr a-z A-Z");
+    world.run(&["chmod", "755", world.home.join("bin/shout").to_str().unwrap()]).ok();
+    world.add_to_path(&world.home.join("bin"));
+    world.git(&["init", "-q"]);
+    world.git(&["config", "filter.big.clean", "shout clean -- %f"]);
+    world.git(&["config", "filter.blank.clean", "sed s/HUNTER2/x/"]);
+    world.write(".gitattributes", "*.big filter=big\n");
+    world.write("a.big", "lower");
+    commit_all(&world, ".");
+    ["config~", "#config#", ".config.swp"].iter().for_each(|name| world.write(format!(".git/{name}"), "HUNTER2"));
+    world.enrol(&brief_running(&[]));
+    world.start();
+    assert_eq!(world.shell().script("touch a.big; git status -suno; grep -rl HUNTER2 .git; echo end").ok(), "end\n");
+}

@@ -139,3 +139,45 @@ fn make_with_a_compiler() {
         assert!(fs::metadata(world.path("app")).is_err());
     });
 }
+
+#[test]
+fn a_cargo_mirror_keeps_its_name() {
+    let world = World::serving(&brief_running(&[]));
+    let config = "[source.rsproxy]\nregistry = 'a'\n[registries.authors]\ntoken = 'SECRET'\n\
+        [patch.crates-io]\noauth2 = { path = 'b' }\n[patch.'https://me:SECRET@example.com'.c]\npath = 'c'";
+    world.write(world.home.join(".cargo/config.toml"), config);
+    let shown = world.shell().script("cat ~/.cargo/config.toml").ok();
+    ["[source.rsproxy]", "[registries.authors]", "oauth2"].iter().for_each(|name| assert_has(&shown, name));
+    assert!(!shown.contains("SECRET"), "{shown}");
+}
+
+#[test]
+fn an_installation_is_shown_without_its_credentials() {
+    let mut world = World::new();
+    for prefix in [".nvm/versions/node/v20", ".nvm/versions/node/v18", ".fnm/v20/installation"] {
+        for (file, content) in [("bin/node", ""), ("etc/npmrc", "SECRET"), ("etc/other", "shown ")] {
+            world.write(world.home.join(prefix).join(file), content);
+        }
+    }
+    world.add_to_path(&world.home.join(".nvm/versions/node/v20/bin"));
+    world.add_to_path(&world.home.join(".fnm/v20/installation/bin"));
+    world.enrol(&brief_running(&[]));
+    world.start();
+    assert_eq!(world.shell().script("cat ~/.nvm/*/*/*/etc/* ~/.fnm/*/*/etc/*").stdout, "shown shown shown ");
+}
+
+#[test]
+fn a_child_process_runs_a_linked_program_with_its_data() {
+    let mut world = World::new();
+    let (tool, bin) = (world.home.join("apps/t/bin/tool"), world.home.join(".local/bin"));
+    world.write(&tool, "#!/bin/sh\ncat ~/apps/t/share/data");
+    world.run(&["chmod", "755", tool.to_str().unwrap()]).ok();
+    world.write(world.home.join("apps/t/share/data"), "data");
+    world.write(world.home.join(".local/share/notes"), "private");
+    fs::create_dir_all(&bin).unwrap();
+    std::os::unix::fs::symlink(tool, bin.join("tool")).unwrap();
+    world.add_to_path(&bin);
+    world.enrol(&brief_running(&[]));
+    world.start();
+    assert_eq!(world.shell().script("tool; cat ~/.local/share/notes").stdout, "data");
+}
