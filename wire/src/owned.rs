@@ -79,6 +79,13 @@ pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> Result<(), Refusal> {
     })
 }
 
+/// Removes what a crash during a [`write`] left in the directory of `path`.
+pub fn remove_unfinished(path: &Path) {
+    let entries = fs::read_dir(path.parent().unwrap_or(path)).into_iter().flatten().flatten();
+    let unfinished = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".tmp"));
+    unfinished.for_each(|entry| _ = fs::remove_file(entry.path()));
+}
+
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Refusal> {
     write(path, format!("{:#}\n", json::value(value)).as_bytes(), 0o600)
 }

@@ -62,12 +62,16 @@ impl Ledger {
             let snapshot = files.snapshot(key).map_err(damaged)?;
             let mut folded = start(&last_bytes(&snapshot).map_err(failed)?);
             let (mut first, mut known) = (None, witness.tip.count == 0);
+            let mut beyond_head = Vec::new();
             let walk = snapshot.walk(key, |number, line| {
                 if number == 1 {
                     first = Some(Sha256::of(line));
                     known |= first != witness.first && Row::action_of(line) == action::RECOVER.as_bytes();
                 }
                 known |= number == witness.tip.count && Some(Sha256::of(line)) == witness.tip.last;
+                if number > snapshot.head.count {
+                    beyond_head.extend(line.iter().chain(b"\n"));
+                }
                 replay(&mut folded, number, line);
             })?;
             if let Some(problem) = walk.tampering {
@@ -91,8 +95,12 @@ impl Ledger {
             let mut ledger =
                 Self { key: key.clone(), files, rows, head, stamps, head_synced: true, durable, lines, waiting };
             if walk.tip != snapshot.head {
+                // Written again, because a sync passes over pages whose earlier sync failed.
+                ledger.rows.write_all_at(&beyond_head, walk.length - beyond_head.len() as u64).map_err(failed)?;
                 ledger.rows.sync_data().and_then(|()| ledger.write_head()).map_err(failed)?;
+                ledger.stamps[0] = ledger.rows.metadata().map_err(failed)?.into();
             }
+            owned::remove_unfinished(&ledger.files.head);
             return Ok((ledger, folded, repair));
         }
     }

@@ -1,14 +1,13 @@
 //! Staged and undo content, appended to pack files so that many pieces share one sync.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use policy::{Base, Refusal, Sha256, limits, refusal, refuse};
-use wire::owned;
 use wire::staged::{Blob, Stored};
 
 const PACK_BYTES: u64 = 64 << 20;
@@ -143,7 +142,7 @@ impl Store {
     }
 
     fn new_pack(&self) -> io::Result<Pack> {
-        owned::make_directory(&self.shelf.0)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.shelf.0)?;
         let mut number = jiff::Timestamp::now().as_second().unsigned_abs();
         let file = loop {
             match File::options().write(true).create_new(true).mode(0o600).open(self.shelf.pack(number)) {
@@ -152,7 +151,8 @@ impl Store {
             }
         };
         file.sync_all()?;
-        File::open(&self.shelf.0)?.sync_all()?;
+        // Both, because the runner that made the folder may not have lived to sync its name.
+        self.shelf.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?;
         Ok(Pack { number, file, end: 0, length: 0, opened: Instant::now(), synced: true })
     }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use policy::{Refusal, RelPath, limits, refusal};
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, mkdirat, openat2};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, fsync, mkdirat, openat2, unlinkat};
 use rustix::io::Errno;
 
 use super::Body;
@@ -103,7 +103,8 @@ impl Tree {
     pub fn remove_directories(&self, path: &RelPath, count: usize) {
         for directory in path.parents().rev().take(count) {
             let (parent, name) = directory.rsplit_once('/').unwrap_or((".", directory));
-            let _ = self.directory(parent).and_then(|parent| rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR));
+            let remove = |parent| unlinkat(&parent, name, AtFlags::REMOVEDIR).and_then(|()| fsync(&parent));
+            let _ = self.directory(parent).and_then(remove);
         }
     }
 
