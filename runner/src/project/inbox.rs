@@ -77,6 +77,16 @@ impl Inbox {
             disturbed: None,
         };
         inbox.rescan();
+        // A crash between an answer and the request's removal must not have it served again.
+        for (slot, arrived) in std::mem::take(&mut inbox.waiting) {
+            if inbox.has_answer(slot.1) {
+                inbox.is_waiting.remove(&slot);
+                inbox.taken.insert(slot);
+                inbox.release(slot);
+            } else {
+                inbox.waiting.push_back((slot, arrived));
+            }
+        }
         Ok(inbox)
     }
 
@@ -172,7 +182,7 @@ impl Inbox {
         }
     }
 
-    pub fn has_answer(&self, id: RequestId) -> bool {
+    fn has_answer(&self, id: RequestId) -> bool {
         self.answers(id).iter().any(|(directory, name)| exists(directory, name))
     }
 

@@ -47,6 +47,7 @@ pub struct Project {
     mailbox: Mailbox,
     approval: Approval,
     inbox: Result<Inbox, Refusal>,
+    queue_opened: Instant,
     engine: Result<Engine, Refusal>,
     witness: Witness,
     /// The ledger's files when they last failed to open, and when that was.
@@ -72,6 +73,7 @@ impl Project {
             root: None,
             mailbox,
             inbox: Err(starting.clone()),
+            queue_opened: Instant::now(),
             engine: Err(starting),
             witness: Witness::default(),
             failed_on: None,

@@ -8,6 +8,7 @@ use wire::ledger::Files;
 use wire::request::Channel;
 use wire::{Answer, Request};
 
+use super::standing::undecided;
 use super::task::{Phase, Task};
 use super::{Message, Project};
 use crate::confine::Cancel;
@@ -31,10 +32,9 @@ impl Project {
             self.refresh();
             let Some(mut task) = self.held.pop() else { continue };
             task.stopped = None;
-            match (self.engine.as_mut().ok().and_then(|engine| engine.answer_again(slot.1)), &mut self.inbox) {
-                (Some(_), Ok(inbox)) if inbox.has_answer(slot.1) => inbox.release(slot),
-                (Some(answer), _) => self.answered.push((task, answer)),
-                (None, _) => drop(self.advance(task, self.held.len())),
+            match self.engine.as_mut().ok().and_then(|engine| engine.answer_again(slot.1)) {
+                Some(answer) => self.answered.push((task, answer)),
+                None => drop(self.advance(task, self.held.len())),
             }
         }
         self.flush();
@@ -90,7 +90,7 @@ impl Project {
         true
     }
 
-    fn refuse(&mut self, task: &Task, why: Refusal) -> Answer {
+    pub(super) fn refuse(&mut self, task: &Task, why: Refusal) -> Answer {
         if let (Ok(engine), Some(kind)) = (&mut self.engine, task.recorded_kind()) {
             engine.record_refusal(task.slot.1, kind, &task.work.about, &why);
         }
@@ -116,7 +116,12 @@ impl Project {
             _ => {}
         }
         let approved = self.approval.in_force();
-        let engine = self.engine.as_mut().map_err(|fault| self.approval.approved.as_ref().err().unwrap_or(fault))?;
+        // Without the ledger we cannot tell whether it was served before a restart.
+        let closed = |fault: &mut Refusal| match self.approval.approved.as_ref().err().unwrap_or(fault) {
+            fault if task.arrived < self.queue_opened && !request.only_looks() => undecided(fault),
+            fault => fault.clone(),
+        };
+        let engine = self.engine.as_mut().map_err(closed)?;
         let Some((confiner, _)) = &self.confiner else { return Err(approved.err().map_or(Halt::Wait, Halt::from)) };
         let mut turn = Turn {
             id,

@@ -17,6 +17,11 @@ use crate::storage::Stamp;
 /// A ledger that did not open is tried again when it changes, and this often in case the disk was at fault.
 const RETRY: Duration = Duration::from_secs(10);
 
+/// The answer to a request of which only the ledger knows whether it took effect.
+pub(super) fn undecided(fault: impl std::fmt::Display) -> Refusal {
+    refusal!("{fault}. Once that is mended, `agentteams-ctl log` shows whether this request took effect")
+}
+
 impl Project {
     /// The check before each request.
     pub(super) fn refresh(&mut self) {
@@ -68,6 +73,7 @@ impl Project {
         }
         let in_service = self.held.iter().chain(self.answered.iter().map(|(task, _)| task)).map(|task| task.slot);
         self.inbox = Inbox::open(root, in_service.chain(self.undelivered.iter().map(|(slot, _)| *slot)));
+        self.queue_opened = Instant::now();
     }
 
     /// A linked work tree is enrolled without being asked for, so it also goes without.
@@ -99,23 +105,30 @@ impl Project {
         self.adopt();
     }
 
-    /// Starts again from the ledger. Whatever was under way is answered as the ledger has it.
-    pub(super) fn reopen_engine(&mut self, cause: &Refusal) {
+    fn close_engine(&mut self, cause: &Refusal) {
         if let Ok(mut old) = std::mem::replace(&mut self.engine, Err(cause.clone())) {
             self.witness = old.ledger().witness();
             self.shared.journal.rows(&self.id, old.take_news());
         }
         self.failed_on = None;
+    }
+
+    /// Starts again from the ledger. Whatever was under way is answered as the ledger has it.
+    pub(super) fn reopen_engine(&mut self, cause: &Refusal) {
+        self.close_engine(cause);
         self.open_engine();
         let why = match &self.engine {
             Ok(_) => refusal!("the request was not carried out: {cause}; ask again"),
-            Err(fault) => refusal!(
-                "{cause}; {fault}. Once that is mended, `agentteams-ctl log` shows whether this request took effect"
-            ),
+            Err(fault) => undecided(format_args!("{cause}; {fault}")),
         };
-        for (task, answer) in &mut self.answered {
+        for (task, _) in std::mem::take(&mut self.answered) {
             let recorded = self.engine.as_mut().ok().and_then(|engine| engine.answer_again(task.slot.1));
-            *answer = recorded.unwrap_or_else(|| why.clone().into());
+            // With a row, or a power loss that brings the request back would have it served after all.
+            let answer = recorded.unwrap_or_else(|| self.refuse(&task, why.clone()));
+            self.answered.push((task, answer));
+        }
+        if self.engine.as_mut().is_ok_and(|engine| engine.commit().is_err()) {
+            self.close_engine(cause);
         }
         self.held.iter_mut().for_each(|task| task.stop(&why));
         self.mailbox.post.send(super::Message::Resume);

@@ -19,7 +19,7 @@ pub struct Task {
     pub phase: Phase,
     /// Set when it must not go on. A command that has started still gets its end recorded.
     pub stopped: Option<Refusal>,
-    arrived: Instant,
+    pub arrived: Instant,
     taken: Instant,
 }
 
