@@ -1,16 +1,19 @@
 //! Checks a chain of rows, in constant memory and on several cores.
 
 use std::io::{self, Read};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
+use std::thread::Builder;
 
 use memchr::memmem::Finder;
 use policy::Sha256;
 
 use crate::LedgerKey;
 
-const BLOCK: usize = 1 << 20;
+const BLOCK: usize = 1000 << 10;
 /// Fewer rows than this are not worth a thread.
-const ROWS_FOR_A_THREAD: usize = 500;
+const ROWS_FOR_A_THREAD: usize = 200;
+/// How many rows a thread takes at a time.
+const SHARE: usize = 32;
 
 static MAC: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(br#""mac": ""#));
 static PREV: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(br#""prev": ""#));
@@ -57,16 +60,22 @@ struct Signed {
 /// Checks `rows` against `head`, giving each good row to `each` with its number.
 pub fn walk(mut rows: impl Read, key: &LedgerKey, head: Tip, mut each: impl FnMut(u64, &[u8])) -> io::Result<Walk> {
     let (mut found, mut tip, mut length) = (Walk::default(), Tip::default(), 0);
-    let mut block = Vec::new();
+    let (mut block, mut following) = (Vec::new(), Vec::new());
+    let mut read_on = |block: &mut Vec<u8>| rows.by_ref().take(BLOCK as u64).read_to_end(block);
+    let mut fresh = read_on(&mut block)?;
     let damage = 'file: loop {
-        if rows.by_ref().take(BLOCK as u64).read_to_end(&mut block)? == 0 {
+        if fresh == 0 {
             let cut_short = !block.is_empty() || found.tip != tip || tip.count < head.count;
             break cut_short.then_some("is missing or cut short");
         }
         let mut start = 0;
         let line = |end: usize| &block[std::mem::replace(&mut start, end + 1)..end];
         let lines: Vec<_> = memchr::memchr_iter(b'\n', &block).map(line).collect();
-        for (line, signed) in lines.iter().zip(check_all(key, &lines)) {
+        following.clear();
+        following.extend(&block[start..]);
+        let (verdicts, read) = check_all(key, &lines, || read_on(&mut following));
+        fresh = read?;
+        for (line, signed) in lines.iter().zip(verdicts) {
             let Some(Signed { hash, prev }) = signed else {
                 break 'file Some("was altered or signed with another key");
             };
@@ -83,27 +92,34 @@ pub fn walk(mut rows: impl Read, key: &LedgerKey, head: Tip, mut each: impl FnMu
                 (found.tip, found.length) = (tip, length);
             }
         }
-        block.drain(..start);
+        std::mem::swap(&mut block, &mut following);
     };
     let problem = damage.map(|what| format!("row {} {what} (the head counts {})", tip.count + 1, head.count));
     *(if tip.count < head.count { &mut found.tampering } else { &mut found.torn }) = problem;
     Ok(found)
 }
 
-fn check_all(key: &LedgerKey, lines: &[&[u8]]) -> Vec<Option<Signed>> {
+/// Checks lines on all cores. This thread first does `meanwhile`, and then its part of what is left.
+fn check_all<T>(key: &LedgerKey, lines: &[&[u8]], meanwhile: impl FnOnce() -> T) -> (Vec<Option<Signed>>, T) {
     static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     let mut verdicts = vec![None; lines.len()];
-    let share = if lines.len() > ROWS_FOR_A_THREAD { lines.len().div_ceil(*CORES) } else { 0 }.max(ROWS_FOR_A_THREAD);
-    let work = |(lines, verdicts): (&[&[u8]], &mut [Option<Signed>])| {
-        lines.iter().zip(verdicts).for_each(|(line, verdict)| *verdict = check(key, line));
+    let shares = Mutex::new(lines.chunks(SHARE).zip(verdicts.chunks_mut(SHARE)));
+    let next = || shares.lock().ok()?.next();
+    let work = || {
+        for (lines, verdicts) in std::iter::from_fn(next) {
+            lines.iter().zip(verdicts).for_each(|(line, verdict)| *verdict = check(key, line));
+        }
     };
-    std::thread::scope(|scope| {
-        let mut shares = lines.chunks(share).zip(verdicts.chunks_mut(share));
-        let ours = shares.next();
-        shares.for_each(|share| drop(scope.spawn(move || work(share))));
-        ours.map(work);
+    let done = std::thread::scope(|scope| {
+        // Without a helper this thread does it all.
+        (1..lines.len() / ROWS_FOR_A_THREAD)
+            .take_while(|n| n < &CORES)
+            .for_each(|_| _ = Builder::new().spawn_scoped(scope, work));
+        let done = meanwhile();
+        work();
+        done
     });
-    verdicts
+    (verdicts, done)
 }
 
 /// A row is already in its signed form, so the signed bytes are the line without its `mac` entry. Quotes in
