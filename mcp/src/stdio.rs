@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rmcp::model::RequestId;
+use rmcp::model::{CallToolRequest, JsonRpcRequest, RequestId};
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -57,6 +57,10 @@ impl Transport<RoleServer> for Stdio {
         while self.input.read_until(b'\n', &mut self.line).await.ok()? > 0 {
             let line = std::mem::take(&mut self.line);
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+            // The general parser tries each kind of message in turn, copying the arguments each time.
+            if let Ok(JsonRpcRequest::<CallToolRequest> { id, request, .. }) = serde_json::from_slice(line) {
+                return Some(RxJsonRpcMessage::<RoleServer>::request(request.into(), id));
+            }
             let error = match serde_json::from_slice(line) {
                 Ok(message) => return Some(message),
                 Err(error) => error,
