@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Refusal, limits, refusal, refuse, text};
 
-/// The control plane at the project's root. The brief belongs to it too.
-pub const CONTROL_AT_ROOT: [&str; 8] =
-    [".claude", ".goose", ".codex", ".grok", ".github/agents", ".github/hooks", "sandbox", ".mcp.json"];
+/// The control plane at the project's root. The brief belongs to it too. Goose loads hooks from `.agents`.
+pub const CONTROL_AT_ROOT: [&str; 9] =
+    [".agents", ".claude", ".goose", ".codex", ".grok", ".github/agents", ".github/hooks", "sandbox", ".mcp.json"];
 /// The control plane at any depth.
 pub const CONTROL_ANYWHERE: [&str; 5] = [".git", ".claude", ".agentteams", ".agentteams-queue", ".agentteams-status"];
 

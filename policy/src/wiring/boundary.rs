@@ -52,15 +52,13 @@ const CREDENTIALS: &str = ".ssh/ .aws/ .azure/ .gnupg/ .kube/ .docker/ .config/g
 
 /// In the project, beside the control plane, with the access in a harness's own sandbox and in our wrapper. The MCP
 /// server runs outside the first and inside the second.
-const PROJECT: [(&str, Access, Access); 7] = [
+const PROJECT: [(&str, Access, Access); 6] = [
     (".agentteams/", Access::Hidden, Access::ReadOnly),
     (".agentteams-queue/", Access::Hidden, Access::ReadOnly),
     (".agentteams-queue/requests/", Access::Open, Access::Open),
     (".agentteams-queue/acks/", Access::Open, Access::Open),
     (".agentteams-queue/mcp-requests/", Access::Hidden, Access::Open),
     (".agentteams-status/", Access::ReadOnly, Access::ReadOnly),
-    // Goose loads plugins, with their hooks, from here.
-    (".agents/", Access::ReadOnly, Access::ReadOnly),
 ];
 
 const BINARIES: [&str; 4] = ["agentteams-ctl", "agentteams-mcp", "agentteams-runner", "agentteams-sandbox"];
