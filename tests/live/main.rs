@@ -1,5 +1,6 @@
 //! The real Claude Code, Codex and Goose against the real runner, driven by a scripted model. Run `tests/live/run`.
 
+mod agent_files;
 mod broken;
 mod getting_started;
 mod harness;
