@@ -19,6 +19,7 @@ mod log;
 mod narrow;
 mod needs;
 mod paint;
+mod progress;
 mod review;
 mod service;
 mod signing;
@@ -112,8 +113,24 @@ enum Command {
 /// An `Err` is a refusal: it is printed, and the exit status is 1.
 type Outcome = anyhow::Result<ExitCode>;
 
+/// The hook runs before every tool call, so it does not pay for setting up the other commands.
+#[derive(Parser)]
+struct HookCli {
+    #[command(flatten)]
+    context: Context,
+    #[command(flatten)]
+    args: hook::Args,
+}
+
+fn parse() -> Cli {
+    let arguments = || std::env::args_os().skip(1);
+    let hook =
+        arguments().next().filter(|first| first == "hook").and_then(|_| HookCli::try_parse_from(arguments()).ok());
+    hook.map_or_else(Cli::parse, |HookCli { context, args }| Cli { context, command: Command::Hook(args) })
+}
+
 pub fn main() -> ExitCode {
-    let Cli { context, command } = Cli::parse();
+    let Cli { context, command } = parse();
     let outcome = match command {
         Command::Demo => demo::run(),
         Command::Init(args) => init::init(args, &context),

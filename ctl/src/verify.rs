@@ -1,11 +1,9 @@
 //! `verify` and `recover`: the ledger's integrity.
 
-use std::io::Read;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
 use policy::{grant, text};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -14,6 +12,7 @@ use wire::ledger::{self, Files, Row, Tip, Walk, action};
 use wire::{LedgerKey, Places, Request, owned};
 
 use crate::context::{Context, confirm};
+use crate::progress::Progress;
 use crate::{Outcome, bus};
 
 #[derive(clap::Args)]
@@ -37,17 +36,11 @@ pub fn verify(context: &Context) -> Outcome {
     let verdict = if queue.is_served()
         && Places::from_env().is_ok_and(|places| bus::runner_is_up(&places) || LedgerKey::load(&places).is_err())
     {
-        let spinner = ProgressBar::new_spinner()
-            .with_style(ProgressStyle::with_template("{spinner} verifying the ledger ({elapsed})")?);
-        let mut drawn = std::time::Instant::now();
+        let (mut progress, start) = (Progress::new(), Instant::now());
         let envelope = queue.send(&Request::VerifyLedger {})?.wait(|| {
-            if drawn.elapsed() > Duration::from_millis(100) {
-                drawn = std::time::Instant::now();
-                spinner.tick();
-            }
+            progress.show(|| format!("verifying the ledger: {:.1} s", start.elapsed().as_secs_f64()));
             true
         });
-        spinner.finish_and_clear();
         serde_json::from_value(envelope?.answer.into_result()?)?
     } else {
         let places = Places::from_env()?;
@@ -77,14 +70,14 @@ pub fn verify(context: &Context) -> Outcome {
     Ok(if verdict.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Checks the ledger in this process, with a progress bar on a terminal.
+/// Checks the ledger in this process, with progress on a terminal.
 pub fn walk(files: &Files, key: &LedgerKey) -> Result<Walk> {
     let snapshot = files.snapshot(key)?;
-    let bar =
-        ProgressBar::new(snapshot.length).with_style(ProgressStyle::with_template("verifying {wide_bar} {percent}%")?);
-    let walk = ledger::walk(bar.wrap_read((&snapshot.rows).take(snapshot.length)), key, snapshot.head, |_, _| ());
-    bar.finish_and_clear();
-    Ok(walk?)
+    let (mut progress, mut done) = (Progress::new(), 0);
+    Ok(snapshot.walk(key, |_, line| {
+        done += line.len() as u64 + 1;
+        progress.show(|| format!("verifying the ledger: {}%", 100 * done / snapshot.length));
+    })?)
 }
 
 /// The runner signs nothing while the ledger is damaged, so the files can be replaced under it.
