@@ -108,7 +108,7 @@ impl Model {
         let turns = request.get("messages").or(request.get("input"))?.as_array()?;
         let mut prompts = turns.iter().filter(|turn| turn["role"] == "user" || turn["type"] == "agent_message");
         let name = prompts.find_map(|turn| Some(turn.to_string().split_once("@@")?.1.to_owned()))?;
-        let name: String = name.chars().take_while(|c| c.is_ascii_lowercase() || *c == '_').collect();
+        let name: String = name.chars().take_while(|c| matches!(c, 'a'..='z' | '_' | '-')).collect();
         // Harnesses also ask for titles and summaries, and offer no tool then.
         if self.harness != Harness::Codex && request["tools"].as_array().is_none_or(Vec::is_empty) {
             return None;
