@@ -29,8 +29,10 @@ pub fn run() -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let places = Places::from_env()?;
     let key = LedgerKey::load(&places)?;
-    let _only_runner = lock(&places)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(places, key))
+    let only_runner = lock(&places)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(places, key))?;
+    // Closing is not enough while a launcher that is being started shares the descriptor.
+    Ok(only_runner.unlock()?)
 }
 
 /// Two runners on one state directory would fork its ledgers. A project's own lock is lost to `git clean`.

@@ -85,7 +85,10 @@ impl Yard {
             // After a volatile mount the kernel refuses the work directory until this mark is gone. If it cannot be
             // removed, the mount fails and says so.
             if let Mount::Overlay { upper: Some(upper), .. } = mount {
-                let _ = Dir::open(&upper.work).and_then(|work| work.remove("work/incompat".as_ref()));
+                // A sandbox that was ended while it mounted has left the directory with mode 000.
+                let clear =
+                    |work: Dir| work.unlock("work".as_ref()).and_then(|()| work.remove("work/incompat".as_ref()));
+                let _ = Dir::open(&upper.work).and_then(clear);
             }
         }
         sandbox.seal(mounts)?;

@@ -170,6 +170,10 @@ impl World {
     pub fn kill(&mut self) {
         if let Some(mut runner) = self.runner.take() {
             runner.kill().and_then(|()| runner.wait()).unwrap();
+            // A launcher that it was starting holds its locks for a moment longer.
+            let state = self.home.join(".local/state/agentteams");
+            let is_held = |_: &u32| fs::File::open(&state).is_ok_and(|state| state.try_lock_shared().is_err());
+            (0..200).take_while(is_held).for_each(|_| std::thread::sleep(std::time::Duration::from_millis(5)));
         }
     }
 
