@@ -15,19 +15,20 @@ mod reads;
 mod support;
 mod writes;
 
+/// Those that delete many files come last, because that slows the creation of files for minutes on some file systems.
 const GROUPS: &[(&str, fn())] = &[
-    ("audit", audit::run),
-    ("commands", commands::run),
-    ("hook", hook::run),
-    ("operator", operator::run),
-    ("load", load::run),
     ("staged", writes::staged),
     ("landed", writes::landed),
     ("concurrent", writes::concurrent),
     ("start", writes::start),
+    ("hook", hook::run),
+    ("audit", audit::run),
+    ("operator", operator::run),
     ("ledger", ledger::run),
     ("day", day::run),
     ("reads", reads::run),
+    ("commands", commands::run),
+    ("load", load::run),
 ];
 
 fn main() {
